@@ -1,0 +1,1 @@
+"""Train reinforcement-learning policies and serve their actions and return distributions."""

@@ -1,0 +1,1 @@
+"""Running one ONNX policy, and the statistics of its return distributions."""

@@ -1,0 +1,80 @@
+"""Predicted returns set against the returns that followed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from policyserve.episodes import Episode
+from policyserve.policy.file import Policy
+from policyserve.policy.reports import Calibration
+from policyserve.policy.statistics import quantile_at
+from policyserve.spaces import Array
+
+_MOST_STATES = 2000
+# Past this weight on the prediction at a cut, a realised return is no longer independent of the prediction.
+_NOTABLE_TAIL_WEIGHT = 0.02
+
+
+def _states(episodes: Sequence[Episode], index: slice | None) -> tuple[Array, Array | None]:
+    """These rows of every episode, by default its scored steps, with their masks if every episode has them."""
+    rows = np.concatenate([episode.observations[index or slice(episode.steps)] for episode in episodes])
+    masks = [episode.masks[index or slice(episode.steps)] for episode in episodes if episode.masks is not None]
+    return rows, np.concatenate(masks) if len(masks) == len(episodes) else None
+
+
+def predicted_at(policy: Policy, episodes: Sequence[Episode], index: slice) -> tuple[Array, Array]:
+    """The policy's mean and quantiles at these observations of every episode."""
+    return policy.own_returns(*_states(episodes, index))
+
+
+def realised_returns(policy: Policy, episodes: Sequence[Episode]) -> list[Array]:
+    tails, _ = predicted_at(policy, episodes, slice(-1, None))
+    return [episode.returns(policy.metadata.gamma, tail) for episode, tail in zip(episodes, tails, strict=True)]
+
+
+def calibrate(policy: Policy, episodes: Sequence[Episode]) -> Calibration:
+    returns = realised_returns(policy, episodes)
+    realised = np.concatenate([values[: episode.steps] for values, episode in zip(returns, episodes, strict=True)])
+    rows, masks = _states(episodes, None)
+    # A stride could fall in step with the episodes' length, so thin at random.
+    kept = np.random.default_rng(0).permutation(len(rows))[:_MOST_STATES]
+    mean, quantiles = policy.own_returns(rows[kept], None if masks is None else masks[kept])
+    realised = realised[kept]
+
+    def coverage(width: float) -> float | None:
+        if not policy.metadata.quantiles:
+            return None
+        low, high = quantile_at(quantiles, (1 - width) / 2), quantile_at(quantiles, (1 + width) / 2)
+        return float(np.mean((realised >= low) & (realised <= high)))
+
+    gamma = policy.metadata.gamma
+    return Calibration(
+        states=len(kept),
+        predicted_mean=float(mean.mean()),
+        realised_mean=float(realised.mean()),
+        bias=float(mean.mean() - realised.mean()),
+        coverage_50=coverage(0.5),
+        coverage_80=coverage(0.8),
+        bootstrapped=any(not e.terminated and gamma ** (e.overrun + 1) > _NOTABLE_TAIL_WEIGHT for e in episodes),
+    )
+
+
+def episode_rows(policy: Policy, episode: Episode) -> list[dict[str, Any]]:
+    """One flat row for each step, with the return predicted before it and the return that followed."""
+    shown = slice(episode.steps)
+    mean, quantiles = predicted_at(policy, [episode], shown)
+    columns = {
+        "step": range(episode.steps),
+        "observation": policy.observations.to_json(episode.observations[shown]),
+        "action": episode.actions[shown].tolist(),
+        "reward": episode.rewards[shown].tolist(),
+        "mean": mean.tolist(),
+        "realised_return": realised_returns(policy, [episode])[0][shown].tolist(),
+    }
+    for percent in (10, 50, 90):
+        known = policy.metadata.quantiles > 0
+        columns[f"p{percent}"] = quantile_at(quantiles, percent / 100).tolist() if known else [None] * episode.steps
+    if episode.masks is not None:
+        columns["action_mask"] = episode.masks[shown].tolist()
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

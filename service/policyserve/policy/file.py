@@ -1,0 +1,96 @@
+"""A policy file, loaded and ready to run."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx.utils import Extractor
+
+from policyserve.actions import Choices, action_codec
+from policyserve.codec import Feeds, ObservationCodec
+from policyserve.errors import Conflict
+from policyserve.policy.runtime import open_session
+from policyserve.spaces import Array, Space, Value
+
+FORMAT = 1
+METADATA_KEY = "policyserve"
+
+
+class PolicyMetadata(Value):
+    """What a policy file says about itself. Nothing here depends on when, or under what name, it was trained."""
+
+    format: int = FORMAT
+    observation_space: Space
+    action_space: Space
+    gamma: float
+    quantiles: int
+    """0 for a scalar critic."""
+    requires_mask: bool
+    settled: bool
+
+
+class Prediction(NamedTuple):
+    """`heads` is the number of discrete actions, or 1 for the one continuous action that was judged."""
+
+    action: Array
+    """(batch, *shape)"""
+    mean: Array
+    """(batch, heads)"""
+    quantiles: Array
+    """(batch, heads, N), sorted"""
+    supported: Array | None
+    """(batch, heads): the actions that the log had evidence for, if the policy was learned from one."""
+
+
+class Policy:
+    def __init__(self, file: bytes) -> None:
+        self.file = file
+        try:
+            model = onnx.load_from_string(file)
+            described = next(entry.value for entry in model.metadata_props if entry.key == METADATA_KEY)
+            self.metadata = PolicyMetadata.model_validate_json(described)
+            # ONNX Runtime runs a whole graph whichever output is asked for, so acting gets a graph without the critic.
+            inputs = [value.name for value in model.graph.input if value.name != "candidate_action"]
+            self._acting = open_session(Extractor(model).extract_model(inputs, ["action"]).SerializeToString())
+        except Exception as error:
+            raise Conflict(f"the policy file is damaged or is not a policyserve policy ({error!r:.200})") from error
+        if self.metadata.format > FORMAT:
+            raise Conflict(f"the policy file has format {self.metadata.format}: upgrade policyserve to read it")
+        self._outputs = [value.name for value in model.graph.output]
+        self.observations = ObservationCodec(self.metadata.observation_space)
+        self.actions = action_codec(self.metadata.action_space)
+        self.heads = self.actions.count if isinstance(self.actions, Choices) else 1
+
+    @cached_property
+    def _whole(self) -> Any:
+        return open_session(self.file)
+
+    def act(self, feeds: Feeds) -> Array:
+        actions: Array = self._acting.run(["action"], feeds)[0]
+        return actions
+
+    def predict(self, feeds: Feeds) -> Prediction:
+        outputs = dict(zip(self._outputs, self._whole.run(self._outputs, feeds), strict=True))
+        quantiles = outputs.get("quantiles", outputs["mean"][:, :, None])
+        # np.sort is several times quicker than the graph's TopK.
+        return Prediction(outputs["action"], outputs["mean"], np.sort(quantiles), outputs.get("supported"))
+
+    def feeds(self, rows: Array, masks: Array | None) -> Feeds:
+        feeds = self.observations.to_feeds(rows)
+        if masks is not None:
+            feeds["action_mask"] = masks
+        return feeds
+
+    def own_returns(self, rows: Array, masks: Array | None) -> tuple[Array, Array]:
+        """The mean (batch,) and the quantiles (batch, N) of the return that follows the policy's own action."""
+        means, quantiles = [], []
+        stride = max(1, 2**18 // (self.heads * max(self.metadata.quantiles, 1)))
+        for start in range(0, len(rows), stride):
+            part = slice(start, start + stride)
+            prediction = self.predict(self.feeds(rows[part], None if masks is None else masks[part]))
+            head = self.actions.encode(prediction.action)[:, 0] if isinstance(self.actions, Choices) else 0
+            chosen = (np.arange(len(prediction.mean)), head)
+            means.append(prediction.mean[chosen])
+            quantiles.append(prediction.quantiles[chosen])
+        return np.concatenate(means).astype(np.float64), np.concatenate(quantiles)

@@ -1,0 +1,42 @@
+"""Statistics of a distribution given as N sorted, equally likely locations on the last axis."""
+
+import functools
+import math
+
+import numpy as np
+
+from policyserve.spaces import Array
+
+
+@functools.lru_cache(maxsize=64)
+def midpoints(count: int) -> Array:
+    """The probabilities at which the locations stand: (2i - 1) / 2N."""
+    return (np.arange(count) + 0.5) / count
+
+
+def quantile_at(quantiles: Array, alpha: float) -> Array:
+    """The lowest location with at least `alpha` of the probability at or below it."""
+    return quantiles[..., max(math.ceil(alpha * quantiles.shape[-1] - 1e-9), 1) - 1]
+
+
+@functools.lru_cache(maxsize=256)
+def _tail_weights(count: int, alpha: float) -> Array:
+    return (np.clip(alpha * count - np.arange(count), 0, 1) / (alpha * count)).astype(np.float32)
+
+
+def cvar(quantiles: Array, mean: Array, alpha: float) -> Array:
+    """The mean of the worst `alpha` of outcomes.
+
+    The learned mean sees disasters too rare for the locations, and no tail can be better than the whole.
+    """
+    # A sum along the last axis adds in one order whatever the batch size. A BLAS product does not.
+    tail: Array = np.minimum((quantiles * _tail_weights(quantiles.shape[-1], alpha)).sum(axis=-1), mean)
+    return tail
+
+
+def spread(quantiles: Array) -> Array:
+    """The standard deviation."""
+    count = quantiles.shape[-1]
+    deviations = quantiles - quantiles.sum(axis=-1, keepdims=True, dtype=np.float64) / count
+    deviation: Array = np.sqrt((deviations * deviations).sum(axis=-1) / count).astype(np.float32)
+    return deviation

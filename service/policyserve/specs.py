@@ -1,0 +1,157 @@
+"""What a user can ask a job to do."""
+
+import re
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
+
+from policyserve.errors import InvalidInput, brief
+from policyserve.spaces import Value
+
+Algorithm: TypeAlias = Literal["qrdqn", "ddpg"]
+JobState: TypeAlias = Literal["queued", "running", "stopping", "stopped", "succeeded", "failed"]
+
+DEFAULT_STEPS = 100_000
+LARGEST_COUNT = 2**31 - 1
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
+Name = Annotated[str, Field(pattern=NAME_PATTERN)]
+Count = Annotated[int, Field(ge=1, le=LARGEST_COUNT)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0, le=1e9)]
+Rate = Annotated[float, Field(gt=0, le=1e9)]
+
+# These reach a constructor that runs on the trainer, so nothing here may spell a path, a module or a URL.
+_PLAIN_WORD = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_RESERVED_KWARGS = {
+    "render_mode": "the service never renders",
+    "max_episode_steps": "set evaluation.max_steps",
+    "disable_env_checker": "it is an option of gymnasium.make",
+    "id": "it is an option of gymnasium.make",
+}
+
+
+def _plain_kwargs(kwargs: dict[str, Any]) -> dict[str, Any]:
+    for key, value in kwargs.items():
+        if not (_PLAIN_WORD.fullmatch(key) and key.isidentifier()):
+            raise ValueError(f"expected argument names as keys, got {brief(key)}")
+        if key in _RESERVED_KWARGS:
+            raise ValueError(f"{key} cannot be passed: {_RESERVED_KWARGS[key]}")
+        if not (isinstance(value, int | float) or (isinstance(value, str) and _PLAIN_WORD.fullmatch(value))):
+            raise ValueError(
+                f"{key} must be a number, a boolean or a plain word, got {brief(value)}; "
+                "register anything else with the environment, in an --env-module"
+            )
+    return kwargs
+
+
+class Hyperparameters(Value):
+    """Whatever is left out comes from the preset."""
+
+    gamma: Share | None = None
+    """The discount."""
+    learning_rate: Rate | None = None
+    """Adam's step size for the critic."""
+    adam_epsilon: Rate | None = None
+    weight_decay: Weight | None = None
+    """L2 penalty on the critic's weights."""
+    batch_size: Annotated[int, Field(ge=1, le=65_536)] | None = None
+    hidden_sizes: Annotated[list[Annotated[int, Field(ge=1, le=8192)]], Field(min_length=1, max_length=8)] | None = None
+    layer_norm: bool | None = None
+    """Normalise the critic's hidden layers."""
+    normalise: bool | None = None
+    """Standardise observations and returns."""
+    buffer_size: Count | None = None
+    warmup_steps: Annotated[int, Field(ge=0, le=LARGEST_COUNT)] | None = None
+    """Steps before the first update."""
+    train_every: Count | None = None
+    """Environment steps per update."""
+    n_step: Annotated[int, Field(ge=1, le=1000)] | None = None
+    tau: Annotated[float, Field(gt=0, le=1)] | None = None
+    """How far target networks move at each of their updates."""
+    target_every: Count | None = None
+    """Updates between moves of the target networks."""
+    quantiles: Annotated[int, Field(ge=1, le=1000)] | None = None
+    kappa: Weight | None = None
+    """The Huber threshold; in standard deviations of the returns where they are normalised."""
+    mean_weight: Weight | None = None
+    """The weight of the squared loss on the mean. At 0 the mean is the average of the quantiles."""
+    epsilon: Share | None = None
+    """The final chance of starting a random action."""
+    epsilon_steps: Count | None = None
+    """Steps over which that chance falls from 1."""
+    longest_hold: Count | None = None
+    """The most steps for which one random action is held."""
+    imitation: Weight | None = None
+    """From experience: how strongly the policy is held to the logged actions."""
+    settle: bool | None = None
+    """End by fitting the distributions to the best policy."""
+    settle_steps: Count | None = None
+    """Environment steps gathered for settling."""
+    settle_updates: Count | None = None
+    threads: Annotated[int, Field(ge=1, le=256)] | None = None
+    double_q: bool | None = None
+    """QR-DQN only."""
+    critic: Literal["quantile", "scalar"] | None = None
+    """DDPG only."""
+    actor_learning_rate: Rate | None = None
+    """DDPG only."""
+    saturation_penalty: Weight | None = None
+    """DDPG only: keeps the actor out of the flat ends of tanh."""
+    noise: Weight | None = None
+    """DDPG only: the standard deviation of the noise, on actions scaled to [-1, 1]."""
+    noise_reversion: Share | None = None
+    """DDPG only: Ornstein-Uhlenbeck theta. At 1 the noise is Gaussian."""
+
+    def require_for(self, algorithm: str) -> None:
+        ddpg_only = {"critic", "actor_learning_rate", "saturation_penalty", "noise", "noise_reversion"}
+        foreign = {"double_q"} if algorithm == "ddpg" else ddpg_only
+        if misplaced := sorted(foreign & self.model_dump(exclude_none=True).keys()):
+            raise InvalidInput(f"hyperparameters.{misplaced[0]} does not apply to {algorithm}: leave it out")
+
+
+class EvaluationSpec(Value):
+    """How a job scores its policies."""
+
+    every: Count | None = None
+    """Steps between evaluations. By default it follows the cost of the last one."""
+    episodes: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """By default, rounds of 10 until 1,000 steps have been played."""
+    max_steps: Count | None = None
+    """The cap on an episode. By default the environment's time limit, or 1,000."""
+
+
+class JobSpec(Value):
+    """A request to train."""
+
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"env": "CartPole-v1"}, {"env": "Pendulum-v1", "target_return": -200}]}
+    )
+
+    env: Annotated[str, Field(max_length=200)] | None = None
+    """An id from GET /v1/environments."""
+    env_kwargs: Annotated[dict[str, Any], Field(max_length=64), AfterValidator(_plain_kwargs)] = {}
+    model: Name | None = None
+    """By default the environment's id in lower case."""
+    source: Literal["environment", "experience"] = "environment"
+    algorithm: Algorithm | None = None
+    """By default the one that fits the action space."""
+    preset: Literal["default", "paper"] = "default"
+    steps: Count | None = None
+    """Environment steps, or updates when learning from experience. By default 100,000."""
+    target_return: float | None = None
+    """Ends the job once it is met and confirmed on fresh seeds."""
+    seed: Annotated[int, Field(ge=0, lt=2**53)] | None = None
+    init_from: Annotated[str, Field(max_length=201)] | None = None
+    """A model reference whose weights the job starts from."""
+    hyperparameters: Hyperparameters = Hyperparameters()
+    evaluation: EvaluationSpec = EvaluationSpec()
+
+    @model_validator(mode="after")
+    def _name_the_model(self) -> Self:
+        if self.source == "environment" and self.env is None:
+            raise ValueError('env is required, for example {"env": "CartPole-v1"}')
+        if self.source == "experience" and self.model is None:
+            raise ValueError("model is required: it names whose experience to learn from")
+        if self.model is None and self.env is not None:
+            self.model = re.sub(r"[^a-z0-9_.-]", "-", self.env.lower()).strip("_.-")[:100] or "model"
+        return self

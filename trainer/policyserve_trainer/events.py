@@ -1,0 +1,61 @@
+"""What the training loop yields."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from policyserve.episodes import Episode
+from policyserve.policy.file import PolicyMetadata
+from policyserve.policy.reports import Estimate, Evaluation
+from policyserve_trainer.learning.state import State
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+    updates: int
+    train_seconds: float
+    evaluation_seconds: float
+    settling_seconds: float
+    cut_episodes: int
+
+
+@dataclass(frozen=True)
+class Point:
+    """One point of the learning curves."""
+
+    step: int
+    updates: int
+    train_seconds: float
+    loss: float | None
+    train_return: float | None
+    evaluation_return: float | None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    file: bytes
+    metadata: PolicyMetadata
+    weights: State
+    evaluation: Evaluation | None
+    estimate: Estimate | None
+    episode: Episode | None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Its arrays are live: store them before asking for the next event."""
+
+    step: int
+    state: State
+
+
+@dataclass(frozen=True)
+class Outcome:
+    finished: bool
+    """False if it was stopped."""
+    target_reached: bool
+    test_return: float | None
+
+
+Event: TypeAlias = Progress | Point | Checkpoint | Snapshot | Outcome

@@ -1,0 +1,68 @@
+"""Adam (Kingma and Ba, arXiv 1412.6980) and the target network that trails what it trains."""
+
+import math
+
+import numpy as np
+
+from policyserve.spaces import Array
+from policyserve_trainer.learning.config import Config
+from policyserve_trainer.learning.kernel import kernel
+from policyserve_trainer.learning.network import Mlp
+from policyserve_trainer.learning.products import buffer
+from policyserve_trainer.learning.state import Stateful
+
+_BETA1, _BETA2 = 0.9, 0.999
+# The moments of a dead unit decay into subnormal numbers, on which a processor is a hundred times slower.
+_NEGLIGIBLE = 1e-30
+
+
+class Trained(Stateful):
+    """A network, its optimiser and its target copy."""
+
+    persistent = ("online", "target", "first_moment", "second_moment", "steps")
+
+    def __init__(self, online: Mlp, config: Config, learning_rate: float, weight_decay: float = 0.0) -> None:
+        self.online, self.target = online, online.clone()
+        self.first_moment, self.second_moment = buffer(len(online.parameters)), buffer(len(online.parameters))
+        self.steps = 0
+        self.learning_rate = learning_rate
+        self._weight_decay = weight_decay
+        self._config = config
+
+    def step(self) -> None:
+        """Descend `online.gradient`."""
+        self.steps += 1
+        correction = math.sqrt(1 - _BETA2**self.steps)
+        _adam(
+            self.online.parameters,
+            self.online.gradient,
+            self.first_moment,
+            self.second_moment,
+            self.learning_rate * correction / (1 - _BETA1**self.steps),
+            self._config.adam_epsilon * correction,
+            self._weight_decay,
+        )
+        if self.steps % self._config.target_every == 0:
+            _blend(self.target.parameters, self.online.parameters, self._config.tau)
+
+    def load(self, parameters: Array) -> None:
+        self.online.parameters[:] = self.target.parameters[:] = parameters
+
+
+@kernel
+def _adam(parameters: Array, gradient: Array, first: Array, second: Array, rate: float, eps: float, l2: float) -> None:
+    step, floor, decay = np.float32(rate), np.float32(eps), np.float32(l2)
+    for i in range(len(parameters)):
+        slope = gradient[i] + decay * parameters[i]
+        mean = np.float32(_BETA1) * first[i] + np.float32(1 - _BETA1) * slope
+        square = np.float32(_BETA2) * second[i] + np.float32(1 - _BETA2) * slope * slope
+        first[i] = np.float32(0) if abs(mean) < np.float32(_NEGLIGIBLE) else mean
+        second[i] = np.float32(0) if square < np.float32(_NEGLIGIBLE) else square
+        parameters[i] -= step * mean / (np.sqrt(square) + floor)
+
+
+@kernel
+def _blend(target: Array, online: Array, tau: float) -> None:
+    taken, kept = np.float32(tau), np.float32(1 - tau)
+    for i in range(len(target)):
+        target[i] = taken * online[i] + kept * target[i]

@@ -1,0 +1,57 @@
+"""QR-DQN (Dabney et al., arXiv 1710.10044)."""
+
+import os
+
+import numpy as np
+
+from policyserve.spaces import Array
+from policyserve_trainer.learning.config import Config
+from policyserve_trainer.learning.critic import Critic
+from policyserve_trainer.learning.losses import add_cross_entropy_gradient, best_heads
+from policyserve_trainer.learning.network import Pass
+from policyserve_trainer.learning.normaliser import Normaliser
+from policyserve_trainer.learning.replay import Batch
+from policyserve_trainer.learning.state import Stateful
+
+# In standard deviations of the returns: actions closer than this share the conservative penalty.
+CQL_TEMPERATURE = float(os.environ.get("X_TEMP", 0.1))
+
+
+class QrDqn(Stateful):
+    persistent = ("normaliser", "critic")
+
+    def __init__(self, normaliser: Normaliser, actions: int, config: Config, rng: np.random.Generator) -> None:
+        self.normaliser, self._config = normaliser, config
+        self.critic = Critic(normaliser.features, actions, config, rng)
+        self._acting = Pass(self.critic.network.online, 1)
+        self._acting_outputs = self.critic.by_head(self._acting.outputs)
+        self._only_row, self._no_mask = np.zeros(1, np.int64), np.zeros((1, 0), np.bool_)
+        self._next_heads = np.zeros(config.batch_size, np.int64)
+
+    def act(self, stored: Array, mask: Array | None) -> Array:
+        """The greedy action, (1,), for one stored row (1, width)."""
+        self.normaliser.encode(stored, self._only_row, self._acting.inputs)
+        self._acting.forward()
+        action = np.empty(1, np.int64)
+        best_heads(self._acting_outputs, self.critic.mean_from, self._no_mask if mask is None else mask[None], action)
+        return action
+
+    def update(self, batch: Batch) -> None:
+        critic, replay = self.critic, batch.replay
+        self.normaliser.encode(replay.next_observations, batch.last, critic.next.inputs)
+        critic.next.forward()
+        judge = critic.next_outputs
+        if self._config.double_q:
+            critic.now.inputs[:] = critic.next.inputs
+            critic.now.forward()
+            judge = critic.outputs
+        best_heads(judge, critic.mean_from, replay.next_masks.take(batch.last, 0), self._next_heads)
+
+        heads = replay.actions.take(batch.first).astype(np.int64)
+        self.normaliser.encode(replay.observations, batch.first, critic.now.inputs)
+        critic.regress(batch, heads, self._next_heads)
+        if self._config.imitation:
+            add_cross_entropy_gradient(
+                critic.outputs, critic.mean_from, heads, CQL_TEMPERATURE, self._config.imitation, critic.output_gradient
+            )
+        critic.step()

@@ -1,0 +1,46 @@
+"""The units of a critic's outputs (PopArt; van Hasselt et al., arXiv 1602.07714)."""
+
+import math
+import os
+
+from policyserve.spaces import Array
+from policyserve_trainer.learning.kernel import kernel
+from policyserve_trainer.learning.network import Mlp
+from policyserve_trainer.learning.state import Stateful
+
+_RATE = float(os.environ.get("X_RATE", 0.003))
+# Where all returns are alike, their spread says nothing about how far the outputs have yet to move.
+_LEAST_SPREAD = float(os.environ.get("X_SPREAD", 0.1))
+_SHIFT = float(os.environ.get("X_SHIFT", 1))
+
+
+class ReturnScale(Stateful):
+    """A return is `shift + scale * output`, where the two follow the mean and the spread of recent targets."""
+
+    persistent = ("shift", "scale", "mean", "square", "count")
+
+    def __init__(self) -> None:
+        self.shift, self.scale = 0.0, 1.0
+        self.mean, self.square, self.count = 0.0, 0.0, 0
+
+    def adapt(self, mean: float, square: float, networks: tuple[Mlp, ...]) -> None:
+        """Take in a batch's moments, and change the networks' last layers so that they predict what they did."""
+        self.count += 1
+        rate = max(_RATE, 1 / self.count)
+        self.mean += rate * (mean - self.mean)
+        self.square += rate * (square - self.square)
+        scale = math.sqrt(max(self.square - _SHIFT * self.mean * self.mean, _LEAST_SPREAD**2 * self.square))
+        if scale == 0:
+            return
+        for network in networks:
+            _rescale(*network.layers[-1], self.scale / scale, (self.shift - _SHIFT * self.mean) / scale)
+        self.shift, self.scale = _SHIFT * self.mean, scale
+
+
+@kernel
+def _rescale(weight: Array, bias: Array, factor: float, offset: float) -> None:
+    flat, single = weight.reshape(-1), weight.dtype.type(factor)
+    for i in range(len(flat)):
+        flat[i] *= single
+    for i in range(len(bias)):
+        bias[i] = bias[i] * factor + offset
