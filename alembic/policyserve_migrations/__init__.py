@@ -1,0 +1,1 @@
+"""Alembic migrations of the registry. `Database.migrate` runs them."""

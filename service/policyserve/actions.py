@@ -104,5 +104,6 @@ def action_codec(space: Space) -> ActionCodec:
     if isinstance(space, Box):
         return Ranges(space)
     raise InvalidInput(
-        f"actions of type {space.type} are not supported: use a bounded Box (DDPG), or Discrete or MultiDiscrete (QR-DQN)"
+        f"actions of type {space.type} are not supported: "
+        "use a bounded Box (DDPG), or Discrete or MultiDiscrete (QR-DQN)"
     )

@@ -40,3 +40,14 @@ def brief(value: object) -> str:
     shortener = reprlib.Repr()
     shortener.maxlevel, shortener.maxstring = 2, 60
     return shortener.repr(value)
+
+
+STATUS_CODES: dict[type[PolicyServeError], int] = {
+    Unauthorized: 401,
+    Forbidden: 403,
+    NotFound: 404,
+    Conflict: 409,
+    TooLarge: 413,
+    InvalidInput: 422,
+    Unavailable: 503,
+}

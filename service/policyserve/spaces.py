@@ -15,8 +15,8 @@ Dtype: TypeAlias = Literal[
 ]
 
 # No setting can admit a space this large. The check runs before a scalar bound is spread over the shape.
-_MOST_VALUES = 1_000_000
-_Size = Annotated[int, Field(ge=1, le=_MOST_VALUES)]
+MOST_VALUES = 1_000_000
+_Size = Annotated[int, Field(ge=1, le=MOST_VALUES)]
 _Shape = Annotated[list[_Size], Field(max_length=8)]
 
 
@@ -28,7 +28,7 @@ class Value(BaseModel):
 
 def _grid(name: str, value: Any, shape: list[int] | None = None) -> Array:
     """Read nested lists of numbers as float64, with NaN for each null."""
-    if shape is not None and math.prod(shape) > _MOST_VALUES:
+    if shape is not None and math.prod(shape) > MOST_VALUES:
         raise ValueError(f"shape {shape} holds too many values")
     try:
         array = np.array(value, dtype=np.float64)
@@ -62,7 +62,7 @@ class Box(Value):
     @model_validator(mode="after")
     def _spread_bounds(self) -> Self:
         if self.shape is None:
-            self.shape = list(max(_grid("low", self.low).shape, _grid("high", self.high).shape, key=len))
+            self.shape = list(_grid("low", self.low).shape or _grid("high", self.high).shape)
         low, high = _grid("low", self.low, self.shape), _grid("high", self.high, self.shape)
         if (low > high).any():
             raise ValueError("low must not be above high")

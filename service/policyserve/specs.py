@@ -129,7 +129,9 @@ class JobSpec(Value):
 
     env: Annotated[str, Field(max_length=200)] | None = None
     """An id from GET /v1/environments."""
-    env_kwargs: Annotated[dict[str, Any], Field(max_length=64), AfterValidator(_plain_kwargs)] = {}
+    env_kwargs: Annotated[dict[str, Any], Field(max_length=64), AfterValidator(_plain_kwargs)] = Field(
+        default_factory=dict
+    )
     model: Name | None = None
     """By default the environment's id in lower case."""
     source: Literal["environment", "experience"] = "environment"

@@ -1,0 +1,1 @@
+"""The registry: jobs, models, versions and experience, on SQLite or PostgreSQL."""

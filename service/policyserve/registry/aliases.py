@@ -1,0 +1,80 @@
+"""Aliases, and the history by which they roll back."""
+
+import sqlalchemy as sa
+
+from policyserve.errors import Conflict, InvalidInput, NotFound
+from policyserve.registry import models, versions
+from policyserve.registry import tables as t
+from policyserve.registry.database import Database
+from policyserve.registry.references import PRODUCTION
+from policyserve.views import Alias, AliasMove
+
+_REMEMBERED_MOVES = 100
+
+
+def require_settable(alias: str) -> None:
+    if alias in ("best", "latest") or alias.isdigit():
+        raise InvalidInput(f"alias: {alias} already has a meaning; choose a name such as {PRODUCTION} or staging")
+
+
+def _trail(connection: sa.Connection, model: str, alias: str) -> list[int]:
+    """The versions that rollbacks would pass through, then the present one. Deleted versions are skipped."""
+    models.require(connection, model)
+    row = connection.execute(t.aliases.select().filter_by(model=model, alias=alias)).first()
+    if row is None:
+        return []
+    kept = versions.existing(connection, model, row.earlier)
+    return [*(version for version in row.earlier if version in kept), row.version]
+
+
+def _move(connection: sa.Connection, model: str, alias: str, action: str, trail: list[int]) -> None:
+    key = {"model": model, "alias": alias}
+    connection.execute(t.aliases.delete().filter_by(**key))
+    if trail:
+        connection.execute(t.aliases.insert().values(version=trail[-1], earlier=trail[-_REMEMBERED_MOVES:-1], **key))
+    version = trail[-1] if trail else None
+    connection.execute(t.alias_moves.insert().values(action=action, version=version, at=t.timestamp(), **key))
+    models.touch(connection, model, **({"promoted": True} if alias == PRODUCTION else {}))
+
+
+def _view(connection: sa.Connection, model: str, alias: str) -> Alias:
+    trail = _trail(connection, model, alias)
+    moves = t.alias_moves.select().filter_by(model=model, alias=alias).order_by(t.alias_moves.c.id.desc())
+    history = [AliasMove.model_validate(row) for row in connection.execute(moves.limit(_REMEMBERED_MOVES)).mappings()]
+    if not history:
+        raise NotFound(f"{model} has no alias {alias}")
+    previous, version = [None, None, *trail][-2:]
+    return Alias(model=model, alias=alias, version=version, previous_version=previous, history=history)
+
+
+def get(database: Database, model: str, alias: str) -> Alias:
+    with database.read() as connection:
+        return _view(connection, model, alias)
+
+
+def point(database: Database, model: str, alias: str, version: int) -> Alias:
+    with database.write() as connection:
+        versions.require(connection, model, str(version))
+        trail = _trail(connection, model, alias)
+        if trail[-1:] != [version]:
+            _move(connection, model, alias, "set", [*trail, version])
+        return _view(connection, model, alias)
+
+
+def roll_back(database: Database, model: str, alias: str, from_version: int) -> Alias:
+    with database.write() as connection:
+        trail = _trail(connection, model, alias)
+        if trail[-1:] != [from_version]:
+            now = f"at version {trail[-1]}" if trail else "not set"
+            raise Conflict(f"{model}@{alias} is {now}, not at {from_version}, so nothing was rolled back")
+        if len(trail) == 1:
+            raise Conflict(f"{model}@{alias} has no earlier version to roll back to: set it to another one")
+        _move(connection, model, alias, "rollback", trail[:-1])
+        return _view(connection, model, alias)
+
+
+def delete(database: Database, model: str, alias: str) -> None:
+    with database.write() as connection:
+        if not _trail(connection, model, alias):
+            raise NotFound(f"{model} has no alias {alias}")
+        _move(connection, model, alias, "delete", [])

@@ -1,0 +1,100 @@
+"""Copying a whole registry: to PostgreSQL, to a backup file, and back."""
+
+import contextlib
+import hashlib
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from policyserve.errors import Conflict, NotFound
+from policyserve.registry import tables as t
+from policyserve.registry.database import Database
+from policyserve.settings import sqlite_url
+
+_ROWS_AT_ONCE = 200
+# Trainers announce themselves, so their rows belong to the database that they are connected to.
+_COPIED = [table for table in t.metadata.sorted_tables if table is not t.trainers]
+_SERIALS = {t.jobs: "id", t.alias_moves: "id", t.episodes: "serial"}
+
+
+def open_existing(url: str) -> Database:
+    """SQLite would create a missing file, and the copy of an empty registry would look like a success."""
+    database = Database(url)
+    if database.is_sqlite and not Path(file := str(database.engine.url.database)).is_file():
+        raise NotFound(f"there is no registry at {file}")
+    return database
+
+
+def _chunks(connection: sa.Connection, table: sa.Table) -> Iterator[Sequence[sa.RowMapping]]:
+    query = table.select().order_by(*table.primary_key).execution_options(yield_per=_ROWS_AT_ONCE)
+    return connection.execute(query).mappings().partitions()
+
+
+def _digest(rows: Sequence[sa.RowMapping]) -> int:
+    """A sum, because the two databases sort text differently."""
+    total = 0
+    for row in rows:
+        digest = hashlib.sha256()
+        for value in row.values():
+            digest.update(
+                value if isinstance(value, bytes) else ascii(value + 0 if isinstance(value, float) else value).encode()
+            )
+        total += int.from_bytes(digest.digest())
+    return total
+
+
+def _last_serial(connection: sa.Connection, table: sa.Table) -> int | None:
+    if connection.dialect.name == "sqlite":
+        query = "SELECT seq FROM sqlite_sequence WHERE name = :table"
+    else:
+        query = "SELECT pg_sequence_last_value(pg_get_serial_sequence(:table, :column)::regclass)"
+    last: int | None = connection.scalar(sa.text(query), {"table": table.name, "column": _SERIALS[table]})
+    return last
+
+
+def _set_serial(connection: sa.Connection, table: sa.Table, last: int) -> None:
+    statements = ["SELECT setval(pg_get_serial_sequence(:table, :column), :last)"]
+    if connection.dialect.name == "sqlite":
+        statements = [
+            "DELETE FROM sqlite_sequence WHERE name = :table",
+            "INSERT INTO sqlite_sequence VALUES (:table, :last)",
+        ]
+    for statement in statements:
+        connection.execute(sa.text(statement), {"table": table.name, "column": _SERIALS[table], "last": last})
+
+
+def copy(source: Database, target: Database) -> dict[str, int]:
+    """Copy one moment of `source` into an empty `target`, and read it all back before committing. Gives row counts."""
+    source.migrate()
+    target.migrate()
+    counts = {}
+    with source.read(isolated=True) as reading, target.write() as writing:
+        if any(writing.execute(sa.select(*table.primary_key).limit(1)).first() for table in _COPIED):
+            raise Conflict("the target registry is not empty, so nothing was copied")
+        for table in _COPIED:
+            counts[table.name] = sent = 0
+            for rows in _chunks(reading, table):
+                writing.execute(table.insert(), [dict(row) for row in rows])
+                counts[table.name] += len(rows)
+                sent += _digest(rows)
+            if sum(map(_digest, _chunks(writing, table))) != sent:
+                raise Conflict(f"the copy of {table.name} differs from the original, so nothing was kept")
+            # The ids of deleted rows must stay used.
+            if table in _SERIALS and (last := _last_serial(reading, table)):
+                _set_serial(writing, table, last)
+    return counts
+
+
+def back_up(source: Database, file: Path) -> dict[str, int]:
+    """Write a SQLite registry at `file`, which appears whole or not at all."""
+    if file.exists():
+        raise Conflict(f"{file} exists: choose another name, or remove it first")
+    with tempfile.TemporaryDirectory(dir=file.parent) as folder:
+        partial = Path(folder, "registry.db")
+        with contextlib.closing(Database(sqlite_url(partial))) as target:
+            counts = copy(source, target)
+        partial.chmod(0o600)
+        partial.rename(file)
+    return counts

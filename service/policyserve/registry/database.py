@@ -1,0 +1,143 @@
+"""Connections, transactions and migrations, with one meaning on SQLite and PostgreSQL."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from importlib import resources
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+from filelock import FileLock
+
+from policyserve.errors import Conflict, InvalidInput, Unavailable
+from policyserve.views import Page
+
+_Item = TypeVar("_Item")
+
+BUSY_SECONDS = 3
+_WRITER_LOCK = 0x706F6C69
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        try:
+            self._url = sa.make_url(url)
+        except (sa.exc.ArgumentError, ValueError):
+            raise InvalidInput(
+                "the database URL cannot be read; expected postgresql://USER:PASSWORD@HOST/NAME"
+            ) from None
+        backend = self._url.get_backend_name()
+        if backend not in ("sqlite", "postgresql", "postgres"):
+            raise InvalidInput(f"the registry runs on sqlite or postgresql, not {backend}")
+        self.is_sqlite = backend == "sqlite"
+        self.engine = self._sqlite() if self.is_sqlite else self._postgresql()
+
+    def _sqlite(self) -> sa.Engine:
+        # The default rollback journal stays: before SQLite 3.51.3, WAL has a race when several processes write.
+        arguments = {"timeout": BUSY_SECONDS, "isolation_level": None}
+        engine = sa.create_engine(self._url, connect_args=arguments, max_overflow=-1, hide_parameters=True)
+
+        @sa.event.listens_for(engine, "connect")
+        def configure(connection: Any, _record: Any) -> None:
+            connection.executescript("PRAGMA foreign_keys=ON; PRAGMA synchronous=FULL")
+
+        return engine
+
+    def _postgresql(self) -> sa.Engine:
+        # A paused process must not hold the writers' lock for ever.
+        options = f"-c lock_timeout={BUSY_SECONDS}s -c idle_in_transaction_session_timeout=60s"
+        try:
+            return sa.create_engine(
+                self._url.set(drivername="postgresql+psycopg"),
+                connect_args={"connect_timeout": BUSY_SECONDS, "tcp_user_timeout": 10_000, "options": options},
+                pool_pre_ping=True,
+                pool_timeout=BUSY_SECONDS,
+                hide_parameters=True,
+            )
+        except ImportError:
+            raise InvalidInput("PostgreSQL needs its driver: install policyserve[postgres]") from None
+
+    @contextlib.contextmanager
+    def _connection(self) -> Iterator[sa.Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError) as error:
+            cause = str(getattr(error, "orig", "no connection is free")).partition("\n")[0]
+            if self._url.password:
+                cause = cause.replace(self._url.password, "***")
+            raise Unavailable(f"the registry is busy or away ({cause}); try again") from None
+
+    @contextlib.contextmanager
+    def read(self, isolated: bool = False) -> Iterator[sa.Connection]:
+        """On SQLite, and when `isolated`, every statement sees one moment."""
+        with self._connection() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN")
+            elif isolated:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+
+    @contextlib.contextmanager
+    def write(self, exclusive: bool = True) -> Iterator[sa.Connection]:
+        """Exclusive writers take turns, so what one has read stays true until it commits."""
+        with self._connection() as connection:
+            self._begin(connection, exclusive)
+            yield connection
+            connection.commit()
+
+    def _begin(self, connection: sa.Connection, exclusive: bool) -> None:
+        if self.is_sqlite:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        elif exclusive:
+            connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITER_LOCK)))
+
+    def migrate(self, scripts: str | None = None) -> None:
+        """Create or upgrade the tables. Processes that start together take turns."""
+        # Alembic is slow to import, and API workers never need it.
+        from alembic import command
+        from alembic.config import Config
+        from alembic.runtime.migration import MigrationContext
+        from alembic.script import ScriptDirectory
+
+        config = Config()
+        location = scripts or str(resources.files("policyserve_migrations"))
+        config.set_main_option("script_location", location.replace("%", "%%"))
+        known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+        turn = FileLock(f"{self._url.database}.lock") if self.is_sqlite else contextlib.nullcontext()
+        try:
+            with turn, self._connection() as connection:
+                current = MigrationContext.configure(connection).get_current_revision()
+                if current == known[0]:
+                    return
+                if current is not None and current not in known:
+                    raise Conflict(f"the registry has format {current}, from a newer release: upgrade policyserve")
+                # Rebuilding a SQLite table drops the old one, which would cascade into its children.
+                connection.exec_driver_sql("PRAGMA foreign_keys=OFF" if self.is_sqlite else "SET LOCAL lock_timeout=0")
+                self._begin(connection, exclusive=True)
+                config.attributes["connection"] = connection
+                command.upgrade(config, "head")
+                connection.commit()
+        except sa.exc.DatabaseError as error:
+            raise Conflict(f"the registry cannot be opened: {error.orig}") from None
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """Close idle connections. The next transaction opens a new one."""
+        self.engine.dispose()
+
+
+def paged(
+    connection: sa.Connection,
+    query: sa.Select[Any, *tuple[Any, ...]],
+    key: sa.ColumnElement[Any],
+    cursor: int | str | None,
+    limit: int,
+    view: Callable[[sa.RowMapping], _Item],
+    descending: bool = False,
+) -> Page[_Item]:
+    """One page by an indexed key, so that the last page costs what the first does."""
+    if cursor is not None:
+        query = query.where(key < cursor if descending else key > cursor)
+    rows = connection.execute(query.order_by(key.desc() if descending else key).limit(limit + 1)).mappings().all()
+    return Page(items=[view(row) for row in rows[:limit]], next=str(rows[limit - 1][key]) if rows[limit:] else None)

@@ -1,0 +1,128 @@
+"""Logged episodes: one row each, with the steps as arrays."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import sqlalchemy as sa
+
+from policyserve.episodes import Episode
+from policyserve.errors import Conflict, NotFound, brief
+from policyserve.registry import models
+from policyserve.registry import tables as t
+from policyserve.registry.database import Database, paged
+from policyserve.views import Drift, EpisodeSummary, Experience, Model, Page, Stored
+
+_IDS_PER_QUERY = 5000
+_EPISODES_PER_READ = 500
+_SUMMARY = t.episodes.c[("serial", *EpisodeSummary.model_fields)]
+
+
+@dataclass(frozen=True)
+class NewEpisode:
+    id: str
+    sha256: str
+    """Of all that the user sent, which tells a duplicate from a clash."""
+    steps: int
+    total_reward: float
+    terminated: bool
+    version: int | None
+    explored: bool
+    ended_at: str
+    predicted_return: float | None
+    realised_return: float | None
+    arrays: bytes
+
+
+def add(database: Database, model: Model, episodes: Sequence[NewEpisode]) -> Stored:
+    """Store all of them or none. `model` is as it was when they were validated."""
+    c = t.episodes.c
+    with database.write() as connection:
+        if models.require(connection, model.name)["created_at"] != model.created_at:
+            raise Conflict(f"{model.name} was deleted and declared again during this request: send it again")
+        known: dict[str, str] = {}
+        for start in range(0, len(episodes), _IDS_PER_QUERY):
+            ids = [episode.id for episode in episodes[start : start + _IDS_PER_QUERY]]
+            known.update(
+                connection.execute(sa.select(c.id, c.sha256).where(c.model == model.name, c.id.in_(ids))).all()
+            )
+        rows = []
+        for index, episode in enumerate(episodes):
+            if episode.id not in known:
+                known[episode.id] = episode.sha256
+                rows.append(vars(episode) | {"model": model.name})
+            elif known[episode.id] != episode.sha256:
+                raise Conflict(
+                    f"episodes[{index}].id: {brief(episode.id)} already names an episode with other content; "
+                    "give this one its own id, or delete the stored one"
+                )
+        if rows:
+            connection.execute(t.episodes.insert(), rows)
+    return Stored(stored=len(rows), duplicates=len(episodes) - len(rows))
+
+
+def _within(model: str, since: str | None, until: str | None) -> sa.ColumnElement[bool]:
+    c = t.episodes.c
+    after = sa.true() if since is None else c.ended_at >= since
+    return sa.and_(c.model == model, after, sa.true() if until is None else c.ended_at < until)
+
+
+def summarise(database: Database, model: str, since: str | None, until: str | None) -> Experience:
+    c, chosen = t.episodes.c, _within(model, since, until)
+    day = sa.func.substr(c.ended_at, sa.literal_column("1"), sa.literal_column("10"))
+    sums = (sa.func.count(), sa.func.sum(c.predicted_return), sa.func.sum(c.realised_return))
+    daily = sa.select(c.version, day, *sums).where(chosen, c.predicted_return.is_not(None)).group_by(c.version, day)
+    with database.read() as connection:
+        models.require(connection, model)
+        count, steps = connection.execute(sa.select(sa.func.count(), sa.func.sum(c.steps)).where(chosen)).one()
+        days = connection.execute(daily.order_by(c.version, day)).all()
+
+    def drift(rows: Sequence[Any], day: str | None) -> Drift:
+        episodes, predicted, realised = (sum(row[column] for row in rows) for column in (2, 3, 4))
+        means = {"predicted_return": predicted / episodes, "realised_return": realised / episodes}
+        return Drift(version=rows[0][0], day=day, episodes=episodes, **means)
+
+    return Experience(
+        model=model,
+        episodes=count,
+        steps=steps or 0,
+        versions=[drift(list(rows), None) for _, rows in itertools.groupby(days, lambda row: row[0])],
+        days=[drift([row], row[1]) for row in days],
+    )
+
+
+def page(
+    database: Database, model: str, since: str | None, until: str | None, cursor: int | None, limit: int
+) -> Page[EpisodeSummary]:
+    query = sa.select(*_SUMMARY).where(_within(model, since, until))
+    with database.read() as connection:
+        models.require(connection, model)
+        return paged(connection, query, t.episodes.c.serial, cursor, limit, EpisodeSummary.model_validate)
+
+
+def get(database: Database, model: str, episode: str) -> tuple[EpisodeSummary, Episode]:
+    with database.read() as connection:
+        row = connection.execute(t.episodes.select().filter_by(model=model, id=episode)).mappings().first()
+    if row is None:
+        raise NotFound(f"{model} has no episode {brief(episode)}")
+    return EpisodeSummary.model_validate(row), Episode.unpack(row["arrays"])
+
+
+def delete(database: Database, model: str, episode: str | None, since: str | None, until: str | None) -> int:
+    chosen = _within(model, since, until) & (sa.true() if episode is None else t.episodes.c.id == episode)
+    with database.write() as connection:
+        models.require(connection, model)
+        deleted = connection.execute(t.episodes.delete().where(chosen)).rowcount
+    if episode is not None and not deleted:
+        raise NotFound(f"{model} has no episode {brief(episode)}")
+    return deleted
+
+
+def read_after(database: Database, model: str, serial: int) -> list[tuple[int, Episode]]:
+    """The next few episodes in the order they were stored. Short reads keep SQLite's writers moving."""
+    c = t.episodes.c
+    query = sa.select(c.serial, c.arrays).where(c.model == model, c.serial > serial).order_by(c.serial)
+    with database.read() as connection:
+        rows = connection.execute(query.limit(_EPISODES_PER_READ)).all()
+    return [(row.serial, Episode.unpack(row.arrays)) for row in rows]

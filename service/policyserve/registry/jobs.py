@@ -1,0 +1,167 @@
+"""Jobs as users see them: submitting, reading, stopping, resuming and deleting."""
+
+import hashlib
+import json
+import secrets
+from typing import Any
+
+import sqlalchemy as sa
+
+from policyserve.actions import action_codec
+from policyserve.errors import Conflict, InvalidInput, NotFound
+from policyserve.registry import models, versions
+from policyserve.registry import tables as t
+from policyserve.registry.database import Database, paged
+from policyserve.registry.references import split_reference
+from policyserve.spaces import parse_space
+from policyserve.specs import DEFAULT_STEPS, JobSpec
+from policyserve.views import ENDED, Job, Metric, Page
+
+
+def _view(row: sa.RowMapping) -> Job:
+    spec = row["spec"]
+    given = {name: value for name, value in spec["hyperparameters"].items() if value is not None}
+    return Job.model_validate(dict(row) | spec | {"steps": spec["steps"] or DEFAULT_STEPS, "hyperparameters": given})
+
+
+def _require(connection: sa.Connection, job: int, lock: bool = False) -> sa.RowMapping:
+    query = t.jobs.select().filter_by(id=job)
+    row = connection.execute(query.with_for_update() if lock else query).mappings().first()
+    if row is None:
+        raise NotFound(f"there is no job {job}: GET /v1/jobs lists them")
+    return row
+
+
+def _change(connection: sa.Connection, job: int, **values: Any) -> Job:
+    return _view(
+        connection.execute(t.jobs.update().filter_by(id=job).values(values).returning(t.jobs)).mappings().one()
+    )
+
+
+def _require_room(connection: sa.Connection, most_queued: int) -> None:
+    if connection.execute(sa.select(sa.func.count()).where(t.jobs.c.state == "queued")).scalar_one() >= most_queued:
+        raise Conflict(
+            f"the queue holds its limit of {most_queued:,} jobs (POLICYSERVE_MAX_QUEUED_JOBS): wait, or stop some"
+        )
+
+
+def submit(database: Database, spec: JobSpec, most_queued: int, idempotency_key: str | None = None) -> Job:
+    request = hashlib.sha256(json.dumps(spec.model_dump(), sort_keys=True).encode()).hexdigest()
+    with database.write() as connection:
+        if idempotency_key is not None:
+            earlier = connection.execute(t.jobs.select().filter_by(idempotency_key=idempotency_key)).mappings().first()
+            if earlier is not None and earlier["request_sha256"] != request:
+                raise Conflict(f"this Idempotency-Key created job {earlier['id']} from another request: use a new key")
+            if earlier is not None:
+                return _view(earlier)
+        _require_room(connection, most_queued)
+        spec = _complete(connection, spec)
+        insert = t.jobs.insert().values(
+            state="queued",
+            spec=spec.model_dump(),
+            idempotency_key=idempotency_key,
+            request_sha256=request,
+            # Random, so that two registries, or one restored from a backup, can share a snapshot store.
+            snapshot_folder=secrets.token_hex(12),
+            created_at=t.timestamp(),
+            **spec.model_dump(include={"model", "env", "init_from"}),
+        )
+        return _view(connection.execute(insert.returning(t.jobs)).mappings().one())
+
+
+def _complete(connection: sa.Connection, spec: JobSpec) -> JobSpec:
+    """Fix all that could differ by the time the job runs, and refuse what is already known to fail."""
+    assert spec.model is not None
+    filled = spec.model_dump()
+    if spec.seed is None:
+        filled["seed"] = secrets.randbelow(2**31)
+    if spec.init_from is not None:
+        start = versions.require(connection, *split_reference(spec.init_from))
+        filled["init_from"] = f"{start['model']}@{start['version']}"
+    if spec.source == "experience":
+        model = models.require(connection, spec.model)
+        if not models.has_experience(connection, spec.model):
+            raise Conflict(f"{spec.model} has no experience: POST /v1/models/{spec.model}/experience first")
+        algorithm = action_codec(parse_space(model["action_space"])).algorithm
+        if spec.algorithm not in (None, algorithm):
+            raise InvalidInput(f'algorithm: the actions of {spec.model} need "{algorithm}", got "{spec.algorithm}"')
+        filled["algorithm"] = algorithm
+        if spec.env is None and (known := model["environment"]):
+            evaluation = filled["evaluation"] | known["evaluation"] | spec.evaluation.model_dump(exclude_none=True)
+            filled |= known | {"evaluation": evaluation}
+        if filled["env"] is None and spec.target_return is not None:
+            raise InvalidInput(f"target_return needs an environment to evaluate on, and {spec.model} has none")
+    if filled["algorithm"] is not None:
+        spec.hyperparameters.require_for(filled["algorithm"])
+    return JobSpec.model_validate(filled)
+
+
+def get(database: Database, job: int) -> Job:
+    with database.read() as connection:
+        return _view(_require(connection, job))
+
+
+def page(database: Database, state: str | None, model: str | None, cursor: int | None, limit: int) -> Page[Job]:
+    wanted = {name: value for name, value in (("state", state), ("model", model)) if value is not None}
+    with database.read() as connection:
+        return paged(
+            connection, t.jobs.select().filter_by(**wanted), t.jobs.c.id, cursor, limit, _view, descending=True
+        )
+
+
+def count_by_state(database: Database) -> dict[str, int]:
+    with database.read() as connection:
+        return dict(connection.execute(sa.select(t.jobs.c.state, sa.func.count()).group_by(t.jobs.c.state)).all())
+
+
+def metrics(database: Database, job: int, after_step: int | None, limit: int) -> tuple[Job, Page[Metric]]:
+    """The job is read first, so if it has ended the curve is whole."""
+    with database.read() as connection:
+        view, query = _view(_require(connection, job)), t.metrics.select().filter_by(job=job)
+        return view, paged(connection, query, t.metrics.c.step, after_step, limit, Metric.model_validate)
+
+
+def stop(database: Database, job: int) -> Job:
+    with database.write() as connection:
+        row = _require(connection, job, lock=True)
+        if row["state"] == "running":
+            return _change(connection, job, state="stopping")
+        if row["state"] == "queued":
+            return _change(connection, job, state="stopped", owner=None, before_resume=None, ended_at=t.timestamp())
+        return _view(row)
+
+
+def resume(database: Database, job: int, steps: int | None, most_queued: int) -> Job:
+    with database.write() as connection:
+        row = _require(connection, job, lock=True)
+        state, spec = row["state"], dict(row["spec"])
+        if state not in ENDED:
+            raise Conflict(f"job {job} is {state}; only a job that has ended can be resumed")
+        if state == "succeeded" and steps is None:
+            raise Conflict(f'job {job} has finished: send {{"steps": N}} with a higher total to train it further')
+        if steps is not None and steps <= row["step"]:
+            raise InvalidInput(f"steps: expected a new total above the job's {row['step']:,} steps, got {steps:,}")
+        _require_room(connection, most_queued)
+        spec["steps"] = steps or spec["steps"]
+        if state == "succeeded" and row["target_reached"]:
+            spec["target_return"] = None
+        before = {name: row[name] for name in ("state", "spec", "ended_at")}
+        cleared = {"error": None, "traceback": None, "ended_at": None, "restarts": 0}
+        return _change(connection, job, state="queued", spec=spec, before_resume=before, **cleared)
+
+
+def resume_verdict(database: Database, job: int) -> tuple[bool, Job]:
+    """Whether a trainer has yet compared the job's task with what it was."""
+    with database.read() as connection:
+        row = _require(connection, job)
+        return row["before_resume"] is None, _view(row)
+
+
+def delete(database: Database, job: int) -> str:
+    """Gives the folder of the job's snapshots, which the caller removes."""
+    with database.write() as connection:
+        row = _require(connection, job, lock=True)
+        if row["state"] not in ENDED:
+            raise Conflict(f"job {job} is {row['state']}: stop it first")
+        connection.execute(t.jobs.delete().filter_by(id=job))
+        return str(row["snapshot_folder"])

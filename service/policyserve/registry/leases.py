@@ -1,0 +1,189 @@
+"""Jobs as trainers see them. Every write that a job makes is conditional on still holding its lease."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from policyserve.registry import models, versions
+from policyserve.registry import tables as t
+from policyserve.registry.database import Database
+from policyserve.spaces import Space
+from policyserve.specs import JobSpec
+
+_MOST_TEXT = 20_000
+
+
+class LeaseLost(Exception):
+    """The job was stopped before it began, or has been given to someone else."""
+
+
+@dataclass(frozen=True)
+class Lease:
+    job: int
+    attempt: int
+
+
+@dataclass(frozen=True)
+class Claim:
+    lease: Lease
+    spec: JobSpec
+    task: str | None
+    snapshot_folder: str
+    snapshot: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Ending:
+    state: Literal["succeeded", "stopped", "failed", "released", "refused"]
+    """`released` goes back to the queue, and `refused` undoes a resume."""
+    error: str | None = None
+    traceback: str | None = None
+    test_return: float | None = None
+    target_reached: bool = False
+
+
+def _hold(connection: sa.Connection, lease: Lease, **values: Any) -> sa.Row[Any, *tuple[Any, ...]]:
+    c = t.jobs.c
+    held = t.jobs.update().where(c.id == lease.job, c.attempt == lease.attempt, c.owner.is_not(None))
+    returned = c["state", "releasing", "model", "task", "best_return", "before_resume", "restarts", "snapshot"]
+    row = connection.execute(held.values({"heartbeat": c.heartbeat + 1} | values).returning(*returned)).first()
+    if row is None:
+        raise LeaseLost
+    return row
+
+
+def claim(database: Database, owner: str, skipped_envs: Collection[str] = ()) -> Claim | None:
+    """Take the oldest free job. It stays `queued` until its process begins, since a cluster may keep it waiting."""
+    c = t.jobs.c
+    free = (c.state == "queued") & c.owner.is_(None)
+    oldest = sa.select(c.id).where(free, c.env.is_(None) | c.env.not_in(skipped_envs)).order_by(c.id).limit(1)
+    with database.read() as connection:
+        if connection.scalar(oldest) is None:
+            return None
+    take = t.jobs.update().where(free, c.id == oldest.scalar_subquery())
+    with database.write() as connection:
+        row = connection.execute(
+            take.values(owner=owner, attempt=c.attempt + 1, releasing=False).returning(t.jobs)
+        ).first()
+    if row is None:
+        return None
+    return Claim(
+        Lease(row.id, row.attempt), JobSpec.model_validate(row.spec), row.task, row.snapshot_folder, row.snapshot
+    )
+
+
+def renew(
+    database: Database, lease: Lease, progress: dict[str, Any], points: Sequence[dict[str, Any]] = ()
+) -> Literal["continue", "stop", "release"]:
+    """Store progress, and learn what is wanted of the job. The first call makes it `running`."""
+    state = sa.case((t.jobs.c.state == "queued", "running"), else_=t.jobs.c.state)
+    with database.write(exclusive=False) as connection:
+        row = _hold(connection, lease, state=state, **progress)
+        if points:
+            # Points from here on are from before a crash, or from a commit whose reply was lost.
+            connection.execute(
+                t.metrics.delete().where(t.metrics.c.job == lease.job, t.metrics.c.step >= points[0]["step"])
+            )
+            connection.execute(t.metrics.insert(), [point | {"job": lease.job} for point in points])
+    return "stop" if row.state == "stopping" else "release" if row.releasing else "continue"
+
+
+def start(
+    database: Database, lease: Lease, spec: JobSpec, task: str | None, observations: Space, actions: Space
+) -> None:
+    """Record the values that the job runs with, and bind its model to its spaces."""
+    started_at = sa.func.coalesce(t.jobs.c.started_at, t.timestamp())
+    with database.write() as connection:
+        values = {"spec": spec.model_dump(), "task": task, "started_at": started_at, "before_resume": None}
+        model = _hold(connection, lease, **values).model
+        models.bind(connection, model, observations, actions, declared=False)
+        if spec.env is not None:
+            known = spec.model_dump(include={"env": True, "env_kwargs": True, "evaluation": {"episodes", "max_steps"}})
+            models.touch(connection, model, environment=known)
+
+
+def register(database: Database, lease: Lease, new: versions.NewVersion) -> int:
+    with database.write() as connection:
+        row = _hold(connection, lease)
+        number = versions.add(connection, row.model, lease.job, row.task, new)
+        score = new.evaluation.mean_return if new.evaluation else None
+        # The settled version is the job's result, as it would have been without any stop along the way.
+        if score is not None and (new.metadata.settled or row.best_return is None or score >= row.best_return):
+            _hold(connection, lease, best_version=number, best_return=score, test_return=None)
+        return number
+
+
+def point_at_snapshot(database: Database, lease: Lease, snapshot: dict[str, Any]) -> None:
+    with database.write(exclusive=False) as connection:
+        _hold(connection, lease, snapshot=snapshot)
+
+
+def end(database: Database, lease: Lease, ending: Ending) -> None:
+    with database.write() as connection:
+        _end(connection, lease, ending)
+
+
+def _storable(text: str | None) -> str | None:
+    """An exception's text can be anything, and PostgreSQL stores neither NUL nor a lone surrogate."""
+    return text and text[-_MOST_TEXT:].replace("\0", "").encode(errors="replace").decode()
+
+
+def _end(connection: sa.Connection, lease: Lease, ending: Ending) -> None:
+    row = _hold(connection, lease)
+    values: dict[str, Any] = {"state": ending.state, "ended_at": t.timestamp(), "before_resume": None}
+    values |= {"error": _storable(ending.error), "traceback": _storable(ending.traceback)}
+    if ending.state == "refused":
+        values |= row.before_resume or {"state": "failed"}
+    elif ending.state == "released":
+        values |= {"state": "stopped"} if row.state == "stopping" else {"state": "queued", "ended_at": None}
+    elif ending.state == "succeeded":
+        values["target_reached"] = ending.target_reached
+    if ending.test_return is not None:
+        values["test_return"] = ending.test_return
+    _hold(connection, lease, owner=None, **values)
+    models.discard_if_unused(connection, row.model)
+
+
+def recover(database: Database, lease: Lease, cause: str, most_restarts: int, heartbeat: int | None = None) -> None:
+    """Take a job from an owner that is gone, unless it has renewed since `heartbeat` was read."""
+    with database.write() as connection:
+        if heartbeat is not None:
+            now = connection.scalar(sa.select(t.jobs.c.heartbeat).filter_by(id=lease.job).with_for_update())
+            if now != heartbeat:
+                return
+        row = _hold(connection, lease)
+        if row.state == "stopping":
+            ending = Ending("stopped", f"{cause} while it was stopping; its last snapshot is kept")
+        elif row.restarts >= most_restarts:
+            ending = Ending(
+                "failed", f"{cause}, and it has used its {most_restarts} restarts (POLICYSERVE_MAX_RESTARTS)"
+            )
+        else:
+            _hold(connection, lease, restarts=row.restarts + 1)
+            ending = Ending("released")
+        _end(connection, lease, ending)
+
+
+def held(database: Database) -> dict[Lease, tuple[str, int]]:
+    """The owner and heartbeat of every job that has an owner."""
+    query = sa.select(*t.jobs.c["id", "attempt", "owner", "heartbeat"]).where(
+        models.LIVE_JOB, t.jobs.c.owner.is_not(None)
+    )
+    with database.read() as connection:
+        return {Lease(row.id, row.attempt): (row.owner, row.heartbeat) for row in connection.execute(query)}
+
+
+def keep_waiting(database: Database, owner: str) -> None:
+    """Renew the leases of claimed jobs whose process has yet to begin."""
+    with database.write(exclusive=False) as connection:
+        connection.execute(
+            t.jobs.update().filter_by(owner=owner, state="queued").values(heartbeat=t.jobs.c.heartbeat + 1)
+        )
+
+
+def ask_to_release(database: Database, owner: str) -> None:
+    with database.write() as connection:
+        connection.execute(t.jobs.update().filter_by(owner=owner, state="queued").values(owner=None))
+        connection.execute(t.jobs.update().filter_by(owner=owner).values(releasing=True))

@@ -1,0 +1,165 @@
+"""Models: names bound to spaces, and the pointers that say what each one serves."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from policyserve.actions import action_codec
+from policyserve.codec import ObservationCodec
+from policyserve.errors import Conflict, NotFound
+from policyserve.registry import tables as t
+from policyserve.registry.database import Database, paged
+from policyserve.registry.references import Pointers
+from policyserve.spaces import Space, parse_space
+from policyserve.views import Model, Page
+
+LIVE_JOB = t.jobs.c.state.in_(("queued", "running", "stopping"))
+_NEWEST_REVISION = sa.select(sa.func.coalesce(sa.func.max(t.models.c.revision), 0))
+_POINTER_COLUMNS = t.models.c["name", "deleted", "promoted", "best_version", "latest_version"]
+
+
+def find(connection: sa.Connection, name: str) -> sa.RowMapping | None:
+    return connection.execute(t.models.select().where(t.models.c.name == name, ~t.models.c.deleted)).mappings().first()
+
+
+def require(connection: sa.Connection, name: str) -> sa.RowMapping:
+    if (row := find(connection, name)) is None:
+        raise _missing(name)
+    return row
+
+
+def _missing(name: str) -> NotFound:
+    return NotFound(f"there is no model named {name}: GET /v1/models lists them, and POST /v1/jobs trains one")
+
+
+def touch(connection: sa.Connection, name: str, **values: Any) -> None:
+    """Change a model's row, and tell every API process that it changed. It needs an exclusive transaction."""
+    revision = connection.execute(_NEWEST_REVISION).scalar_one() + 1
+    connection.execute(t.models.update().where(t.models.c.name == name).values(revision=revision, **values))
+
+
+def bind(connection: sa.Connection, name: str, observations: Space, actions: Space, declared: bool) -> bool:
+    """Make sure that the model exists with these spaces. Gives whether it is new."""
+    spaces = {"observation_space": observations.model_dump(), "action_space": actions.model_dump()}
+    if (row := find(connection, name)) is not None:
+        for field, space in spaces.items():
+            if row[field] != space:
+                raise Conflict(
+                    f"the model {name} has another {field} ({row[field]!s:.300}, against {space!s:.300}): "
+                    "choose another model name, or delete that model"
+                )
+        if declared and not row["declared"]:
+            touch(connection, name, declared=True)
+        return False
+    fresh = spaces | {"deleted": False, "declared": declared, "promoted": False, "created_at": t.timestamp()}
+    if connection.execute(sa.select(t.models.c.name).where(t.models.c.name == name)).first() is None:
+        connection.execute(t.models.insert().values(name=name, revision=0, last_version=0, **fresh))
+    touch(connection, name, **fresh)
+    return True
+
+
+def _pointers(connection: sa.Connection, rows: Sequence[sa.RowMapping]) -> dict[str, Pointers]:
+    aliases: dict[str, dict[str, int]] = {row["name"]: {} for row in rows if not row["deleted"]}
+    named = sa.select(*t.aliases.c["model", "alias", "version"]).order_by(t.aliases.c.alias)
+    for model, alias, version in connection.execute(named.where(t.aliases.c.model.in_(aliases))):
+        aliases[model][alias] = version
+    return {
+        name: Pointers(name, aliases[name], row["best_version"], row["latest_version"], row["promoted"])
+        for row in rows
+        if (name := row["name"]) in aliases
+    }
+
+
+def pointers_of(connection: sa.Connection, name: str) -> Pointers:
+    rows = connection.execute(sa.select(*_POINTER_COLUMNS).where(t.models.c.name == name)).mappings().all()
+    if found := _pointers(connection, rows):
+        return found[name]
+    if connection.execute(sa.select(t.jobs.c.id).where(t.jobs.c.model == name, LIVE_JOB)).first():
+        return Pointers(name, {}, None, None, promoted=False)
+    raise _missing(name)
+
+
+def changed_since(database: Database, revision: int | None) -> tuple[int, list[str]]:
+    """The newest revision, and the models that changed after the given one."""
+    with database.read() as connection:
+        if revision is None:
+            return connection.execute(_NEWEST_REVISION).scalar_one(), []
+        rows = connection.execute(
+            sa.select(*t.models.c["name", "revision"]).where(t.models.c.revision > revision)
+        ).all()
+    return max((row.revision for row in rows), default=revision), [row.name for row in rows]
+
+
+def _view(row: sa.RowMapping, pointers: Pointers) -> Model:
+    observations = parse_space(row["observation_space"])
+    return Model.model_validate(
+        dict(row)
+        | {
+            "algorithm": action_codec(parse_space(row["action_space"])).algorithm,
+            "observation_space": observations,
+            "example_observation": ObservationCodec(observations).example(),
+            "env": (row["environment"] or {}).get("env"),
+            "aliases": pointers.aliases,
+            "serving_version": pointers.serving,
+        }
+    )
+
+
+def get(database: Database, name: str) -> Model:
+    with database.read() as connection:
+        row = require(connection, name)
+        return _view(row, _pointers(connection, [row])[name])
+
+
+def page(database: Database, cursor: str | None, limit: int) -> Page[Model]:
+    with database.read() as connection:
+        rows = paged(
+            connection, t.models.select().where(~t.models.c.deleted), t.models.c.name, cursor, limit, lambda r: r
+        )
+        pointers = _pointers(connection, rows.items)
+    return Page(items=[_view(row, pointers[row["name"]]) for row in rows.items], next=rows.next)
+
+
+def declare(database: Database, name: str, observations: Space, actions: Space) -> bool:
+    with database.write() as connection:
+        return bind(connection, name, observations, actions, declared=True)
+
+
+def has_experience(connection: sa.Connection, name: str) -> bool:
+    return (
+        connection.execute(sa.select(t.episodes.c.serial).where(t.episodes.c.model == name).limit(1)).first()
+        is not None
+    )
+
+
+def _user_of(connection: sa.Connection, name: str) -> int | None:
+    """A live job that trains this model or starts from it."""
+    uses = (t.jobs.c.model == name) | t.jobs.c.init_from.startswith(f"{name}@", autoescape=True)
+    return connection.execute(sa.select(t.jobs.c.id).where(LIVE_JOB, uses).limit(1)).scalar()
+
+
+def delete(database: Database, name: str, with_experience: bool) -> None:
+    with database.write() as connection:
+        if aliases := _pointers(connection, [require(connection, name)])[name].aliases:
+            raise Conflict(f"{name} still has the alias {next(iter(aliases))}: delete its aliases first")
+        if job := _user_of(connection, name):
+            raise Conflict(f"job {job} needs {name}: stop it first")
+        if not with_experience and has_experience(connection, name):
+            raise Conflict(f"{name} has logged experience: add ?delete_experience=true to delete that too")
+        _erase(connection, name)
+
+
+def discard_if_unused(connection: sa.Connection, name: str) -> None:
+    """A job that ends with nothing to show leaves no empty model behind."""
+    row = find(connection, name)
+    if row is None or row["declared"] or row["latest_version"] is not None:
+        return
+    if not _user_of(connection, name) and not has_experience(connection, name):
+        _erase(connection, name)
+
+
+def _erase(connection: sa.Connection, name: str) -> None:
+    for table in (t.episodes, t.alias_moves, t.versions):
+        connection.execute(table.delete().where(table.c.model == name))
+    touch(connection, name, deleted=True, latest_version=None, best_version=None, environment=None)

@@ -1,0 +1,60 @@
+"""What `name`, `name@7`, `name@best`, `name@latest` and `name@alias` mean."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from policyserve.errors import Conflict, InvalidInput, NotFound, brief
+from policyserve.specs import LARGEST_COUNT, NAME_PATTERN
+
+PRODUCTION = "production"
+
+
+def require_name(kind: str, name: str) -> str:
+    if not re.fullmatch(NAME_PATTERN, name):
+        raise InvalidInput(
+            f"{kind}: expected up to 100 letters, digits, dots, dashes and underscores, "
+            f"the first a letter or a digit, got {brief(name)}"
+        )
+    return name
+
+
+def split_reference(reference: str) -> tuple[str, str | None]:
+    name, at, selector = reference.partition("@")
+    return require_name("model", name), require_name("version or alias", selector) if at else None
+
+
+@dataclass(frozen=True)
+class Pointers:
+    """All that is needed to resolve a model's references without the database."""
+
+    name: str
+    aliases: Mapping[str, int]
+    best: int | None
+    latest: int | None
+    promoted: bool
+
+    @property
+    def serving(self) -> int | None:
+        return self.aliases.get(PRODUCTION) if self.promoted else self.best
+
+    def resolve(self, selector: str | None) -> int:
+        """A number is given back unchecked: only loading it shows whether that version still exists."""
+        if selector is not None and selector.isdigit():
+            if int(selector) > LARGEST_COUNT:
+                raise NotFound(f"{self.name} has no version {selector}")
+            return int(selector)
+        named = {"best": self.best, "latest": self.latest, **self.aliases}
+        version = self.serving if selector is None else named.get(selector)
+        if version is not None:
+            return version
+        if self.latest is None:
+            raise Conflict(
+                f"{self.name} has no version yet: start a job for it, or wait for the job's first evaluation"
+            )
+        if selector == "best" or (selector is None and not self.promoted):
+            raise Conflict(
+                f"no version of {self.name} has been evaluated: ask for {self.name}@latest, or set {PRODUCTION}"
+            )
+        alias = selector or PRODUCTION
+        raise Conflict(f"{self.name} has no alias {alias}: set it with PUT /v1/models/{self.name}/aliases/{alias}")

@@ -1,0 +1,125 @@
+"""Versions: registered once, never changed, and ranked within the newest task."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal
+
+import sqlalchemy as sa
+
+from policyserve.errors import Conflict, NotFound
+from policyserve.policy.file import PolicyMetadata
+from policyserve.registry import models
+from policyserve.registry import tables as t
+from policyserve.registry.database import Database, paged
+from policyserve.reports import Estimate, Evaluation
+from policyserve.views import Page, Version
+
+
+@dataclass(frozen=True)
+class NewVersion:
+    step: int
+    policy: bytes
+    metadata: PolicyMetadata
+    weights: bytes
+    episode: bytes | None
+    evaluation: Evaluation | None
+    estimate: Estimate | None
+
+
+def add(connection: sa.Connection, model: str, job: int, task: str | None, new: NewVersion) -> int:
+    """Gives the version's number. A job that repeats itself, after a restart or a lost commit, gets the same one."""
+    sha256 = hashlib.sha256(new.policy).hexdigest()
+    mean_return = new.evaluation.mean_return if new.evaluation else None
+    same = sa.select(t.versions.c.version).filter_by(model=model, job=job, step=new.step, sha256=sha256)
+    if number := connection.execute(same.filter_by(mean_return=mean_return)).scalar():
+        return int(number)
+    number = models.require(connection, model)["last_version"] + 1
+    connection.execute(
+        t.versions.insert().values(
+            model=model,
+            version=number,
+            job=job,
+            step=new.step,
+            task=task,
+            sha256=sha256,
+            mean_return=mean_return,
+            evaluation=new.evaluation and new.evaluation.model_dump(),
+            estimate=new.estimate and new.estimate.model_dump(),
+            created_at=t.timestamp(),
+            **new.metadata.model_dump(include={"gamma", "quantiles", "requires_mask", "settled"}),
+        )
+    )
+    files = {"policy": new.policy, "weights": new.weights, "episode": new.episode}
+    connection.execute(t.version_files.insert().values(model=model, version=number, **files))
+    models.touch(connection, model, last_version=number, **_ranking(connection, model))
+    return int(number)
+
+
+def _ranking(connection: sa.Connection, model: str) -> dict[str, int | None]:
+    c = t.versions.c
+    scored = (c.model == model) & c.mean_return.is_not(None)
+    # By job, not by version: two jobs that run side by side must not take turns at being the newest task.
+    task = connection.execute(sa.select(c.task).where(scored).order_by(c.job.desc()).limit(1)).scalar()
+    best = sa.select(c.version).where(scored, c.task == task).order_by(c.mean_return.desc(), c.version.desc())
+    latest = sa.select(sa.func.max(c.version)).where(c.model == model)
+    return {"best_version": connection.scalar(best.limit(1)), "latest_version": connection.scalar(latest)}
+
+
+def require(connection: sa.Connection, model: str, selector: str | None) -> sa.RowMapping:
+    number = models.pointers_of(connection, model).resolve(selector)
+    row = connection.execute(t.versions.select().filter_by(model=model, version=number)).mappings().first()
+    if row is None:
+        raise NotFound(f"{model} has no version {number}: GET /v1/models/{model}/versions lists them")
+    return row
+
+
+def get(database: Database, model: str, selector: str) -> Version:
+    with database.read() as connection:
+        return Version.model_validate(require(connection, model, selector))
+
+
+def existing(connection: sa.Connection, model: str, numbers: list[int]) -> set[int]:
+    c = t.versions.c
+    return set(connection.scalars(sa.select(c.version).where(c.model == model, c.version.in_(numbers))))
+
+
+def page(
+    database: Database, model: str, job: int | None, cursor: int | None, limit: int, descending: bool
+) -> Page[Version]:
+    query = t.versions.select().filter_by(model=model, **({} if job is None else {"job": job}))
+    with database.read() as connection:
+        models.pointers_of(connection, model)
+        return paged(connection, query, t.versions.c.version, cursor, limit, Version.model_validate, descending)
+
+
+def read_file(
+    database: Database, model: str, selector: str | None, part: Literal["policy", "weights", "episode"]
+) -> tuple[int, bytes]:
+    """Gives the version's number too, since an alias may move at any time."""
+    with database.read(isolated=True) as connection:
+        row = require(connection, model, selector)
+        number = row["version"]
+        content = connection.scalar(sa.select(t.version_files.c[part]).filter_by(model=model, version=number))
+    if content is None:
+        raise Conflict(f"{model}@{number} has no stored {part}, because no environment evaluated it")
+    if part == "policy" and hashlib.sha256(content).hexdigest() != row["sha256"]:
+        raise Conflict(f"the stored file of {model}@{number} is damaged: use another version, or restore a backup")
+    return number, bytes(content)
+
+
+def delete(database: Database, model: str, selector: str) -> None:
+    with database.write() as connection:
+        row = require(connection, model, selector)
+        number = row["version"]
+        for alias in connection.execute(t.aliases.select().filter_by(model=model)):
+            if number == alias.version:
+                raise Conflict(f"the alias {alias.alias} points at {model}@{number}: move or delete it first")
+            if [number] == alias.earlier[-1:]:
+                raise Conflict(f"the alias {alias.alias} would roll back to {model}@{number}: move or delete it first")
+        needs = (t.jobs.c.init_from == f"{model}@{number}") | (
+            (t.jobs.c.model == model) & (t.jobs.c.best_version == number)
+        )
+        if job := connection.scalar(sa.select(t.jobs.c.id).where(models.LIVE_JOB, needs).limit(1)):
+            raise Conflict(f"job {job} needs {model}@{number}: stop it first")
+        connection.execute(t.versions.delete().filter_by(model=model, version=number))
+        models.touch(connection, model, **_ranking(connection, model))
