@@ -14,6 +14,7 @@ from policyserve.errors import InvalidInput
 from policyserve.spaces import Space
 from policyserve.specs import DEFAULT_STEPS, JobSpec
 from policyserve_trainer.blueprint import Blueprint
+from policyserve_trainer.control import Control
 from policyserve_trainer.environments import Task
 from policyserve_trainer.evaluation import Evaluator
 from policyserve_trainer.learning.config import Config
@@ -34,6 +35,14 @@ class Log:
 
 
 @dataclass(frozen=True)
+class Start:
+    """What `init_from` names. A job with a snapshot no longer needs either part."""
+
+    weights: State | None
+    spaces: tuple[Space, Space] | None
+
+
+@dataclass(frozen=True)
 class Limits:
     observation_values: int = 4096
     memory_bytes: float = float("inf")
@@ -49,8 +58,9 @@ class Assembled:
     task: str | None
 
 
-def assemble(spec: JobSpec, limits: Limits, log: Log | None = None, start: State | None = None) -> Assembled:
-    """`start` holds the weights that `init_from` names, and their architecture."""
+def assemble(
+    spec: JobSpec, limits: Limits, control: Control, log: Log | None = None, start: Start | None = None
+) -> Assembled:
     assert spec.seed is not None
     task = None
     if spec.env is not None:
@@ -60,21 +70,23 @@ def assemble(spec: JobSpec, limits: Limits, log: Log | None = None, start: State
         if task and (task.observations.space, task.actions.space) != (observations.space, actions.space):
             raise InvalidInput(f"{spec.env} has other spaces than the model {spec.model}, so it cannot evaluate it")
         masked = task.masked if task else any(episode.masks is not None for episode in log.episodes)
-        masked |= any(episode.masks is not None for episode in log.episodes)
     else:
         assert task is not None
         observations, actions, masked = task.observations, task.actions, task.masked
+    if start and start.spaces not in (None, (observations.space, actions.space)):
+        raise InvalidInput(f"init_from: {spec.init_from} has other spaces than this job, so its weights do not fit")
+    weights = start.weights if start else None
 
     steps, target = spec.steps or DEFAULT_STEPS, spec.target_return
     if task and spec.steps is None and target is None and task.reward_threshold is not None:
         target = float(task.reward_threshold)
-    values = _hyperparameters(spec, actions, steps, start)
+    values = _hyperparameters(spec, actions, steps, weights)
     blueprint = Blueprint(observations, actions, masked, Config(**values), spec.seed)
     stored_steps = sum(len(episode.rewards) for episode in log.episodes) if log else min(values["buffer_size"], steps)
     _require_memory(blueprint, stored_steps, limits.memory_bytes)
     torch.set_num_threads(blueprint.config.threads)
 
-    learner, trained = blueprint.learner(start), start is not None
+    learner, trained = blueprint.learner(weights), start is not None
     arena = Arena(task) if task else None
     source: Source
     if log is not None:
@@ -92,7 +104,7 @@ def assemble(spec: JobSpec, limits: Limits, log: Log | None = None, start: State
         "evaluation": spec.evaluation.model_dump() | {"max_steps": task.max_steps if task else None},
     }
     return Assembled(
-        Training(blueprint, learner, source, evaluator, plan),
+        Training(blueprint, learner, source, evaluator, plan, control),
         blueprint,
         JobSpec.model_validate(spec.model_dump() | filled),
         task.fingerprint(spec.evaluation.episodes) if task else None,
@@ -108,7 +120,9 @@ def _hyperparameters(spec: JobSpec, actions: ActionCodec, steps: int, start: Sta
         )
     spec.hyperparameters.require_for(actions.algorithm)
     given = spec.hyperparameters.model_dump(exclude_none=True)
-    inherited = {name: start[name] for name in ARCHITECTURE if name in start} if start else {}
+    inherited = {name: start[name] for name in ARCHITECTURE} if start else {}
+    if actions.algorithm == "qrdqn":
+        inherited.pop("critic", None)
     for name, value in inherited.items():
         if given.get(name, value) != value:
             raise InvalidInput(f"{spec.init_from} has {name} {value}: leave hyperparameters.{name} out, or init_from")

@@ -27,6 +27,9 @@ class Control:
     def allow(self, seconds: float) -> None:
         self.deadline = time.monotonic() + seconds
 
+    def alive(self) -> None:
+        self.last_pulse = time.monotonic()
+
     def pulse(self) -> None:
         self.last_pulse = now = time.monotonic()
         if now > self.deadline:

@@ -8,7 +8,7 @@ import numpy as np
 from policyserve.episodes import Episode
 from policyserve.policy.calibration import calibrate
 from policyserve.policy.file import Policy
-from policyserve.policy.reports import Evaluation
+from policyserve.reports import Evaluation
 from policyserve_trainer.rollouts import LANES, Arena, Pulse, overrun_for
 
 # Disjoint from each other and from the small seeds that users try, and within a C int.

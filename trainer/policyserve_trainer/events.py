@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from policyserve.episodes import Episode
 from policyserve.policy.file import PolicyMetadata
-from policyserve.policy.reports import Estimate, Evaluation
+from policyserve.reports import Estimate, Evaluation
 from policyserve_trainer.learning.state import State
 
 

@@ -134,12 +134,14 @@ def _steer(graph: _Graph, features: str, actor: Mlp, actions: Ranges) -> str:
     candidate = graph.input("candidate_action", leaf.dtype, ["candidates", *leaf.shape], nothing)
     both = graph.op("Concat", candidate, own, axis=0)
     judged = graph.op("Slice", both, np.array([0]), graph.op("Shape", own, end=1))
-    judged = graph.op("Sub", graph.cast(graph.reshape(judged, leaf.size), leaf.dtype, working), actions.centre.astype(working))
+    judged = graph.op(
+        "Sub", graph.cast(graph.reshape(judged, leaf.size), leaf.dtype, working), actions.centre.astype(working)
+    )
     return graph.cast(graph.op("Mul", judged, actions.inverse_radius.astype(working)), working, np.float32)
 
 
 def export(learner: Learner, metadata: PolicyMetadata, critic: Critic, behaviour: Mlp | None = None) -> bytes:
-    """`learner` acts, and `critic`, its own or a settled one, gives the returns. `behaviour` models the log's actions."""
+    """`learner` acts, and `critic`, its own or a settled one, gives the returns. `behaviour` models a log."""
     graph = _Graph()
     actions: ActionCodec = action_codec(metadata.action_space)
     features = _features(graph, ObservationCodec(metadata.observation_space), learner.normaliser)

@@ -55,7 +55,13 @@ class Training(Stateful):
     )
 
     def __init__(
-        self, blueprint: Blueprint, learner: Learner, source: Source, evaluator: Evaluator | None, plan: Plan
+        self,
+        blueprint: Blueprint,
+        learner: Learner,
+        source: Source,
+        evaluator: Evaluator | None,
+        plan: Plan,
+        control: Control,
     ) -> None:
         self._blueprint, self._evaluator, self._plan = blueprint, evaluator, plan
         self.learner, self.source = learner, source
@@ -65,7 +71,7 @@ class Training(Stateful):
         self.next_evaluation = 0 if plan.starts_trained else plan.evaluate_every or _LEAST_EVALUATION_GAP
         self.evaluated_at = -1
         self.reached = False
-        self.control = Control()
+        self.control = control
         self._champion: _Champion | None = None
 
     def state(self) -> State:
@@ -129,7 +135,9 @@ class Training(Stateful):
             while self.step < until_step:
                 control.pulse()
                 if source.advance(self.step):
-                    self.learner.update(source.replay.sample(self.batches, config.batch_size, config.n_step, config.gamma))
+                    self.learner.update(
+                        source.replay.sample(self.batches, config.batch_size, config.n_step, config.gamma)
+                    )
                     self.updates += 1
                 self.step += 1
                 now = control.last_pulse
@@ -183,7 +191,7 @@ class Training(Stateful):
         return mean_score(test) if test else None
 
     def _keep_work(self) -> Generator[Event, None, float | None]:
-        """Register the present policy, and a champion that was held back. Gives the better one's score on fresh seeds."""
+        """Register the present policy, and a champion that was held back. Gives the better one's test score."""
         champion, control, started = self._champion, self.control, time.monotonic()
         learners = [self.learner]
         if champion:

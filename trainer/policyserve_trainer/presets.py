@@ -3,8 +3,10 @@
 import dataclasses
 import itertools
 import os
+import sys
 from typing import Any
 
+from policyserve.specs import JobSpec
 from policyserve_trainer.learning.config import Config
 
 _DEFAULT: dict[str, Any] = {
@@ -89,7 +91,18 @@ _FROM_EXPERIENCE: dict[str, dict[str, Any]] = {
     "ddpg": {"imitation": 1.3, "n_step": 1},
 }
 # Multiply-adds in one forward pass that keep one more thread busy.
-_WORK_PER_THREAD = 30_000_000
+_WORK_PER_THREAD = 16_000_000
+_MOST_THREADS = 8
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def threads_for(spec: JobSpec) -> int:
+    """A job's threads before its environment has been built. Until then its algorithm may be unknown."""
+    given = spec.hyperparameters.model_dump(exclude_none=True)
+    return int(resolve(spec.preset, spec.algorithm or "ddpg", 1, False, given)["threads"])
 
 
 def resolve(preset: str, algorithm: str, steps: int, from_experience: bool, given: dict[str, Any]) -> dict[str, Any]:
@@ -103,5 +116,5 @@ def resolve(preset: str, algorithm: str, steps: int, from_experience: bool, give
     }
     values |= _PRESETS[preset, algorithm] | (_FROM_EXPERIENCE[algorithm] if from_experience else {}) | given
     work = values["batch_size"] * sum(m * n for m, n in itertools.pairwise(values["hidden_sizes"]))
-    values.setdefault("threads", max(1, min(work // _WORK_PER_THREAD, os.cpu_count() or 1, 8)))
+    values.setdefault("threads", max(1, min(work // _WORK_PER_THREAD, usable_cores(), _MOST_THREADS)))
     return {field.name: values[field.name] for field in dataclasses.fields(Config) if field.name in values}

@@ -9,7 +9,7 @@ from policyserve.actions import Ranges
 from policyserve.episodes import Episode
 from policyserve.policy.calibration import predicted_at
 from policyserve.policy.file import Policy
-from policyserve.policy.reports import Estimate
+from policyserve.reports import Estimate
 from policyserve.spaces import Array
 from policyserve_trainer.blueprint import Blueprint
 from policyserve_trainer.environments import Simulator, seed_globals

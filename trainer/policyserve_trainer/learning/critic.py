@@ -55,7 +55,13 @@ class Critic(Stateful):
             self._targets /= units.scale
         self.now.forward()
         self.loss = critic_gradient(
-            self.outputs, heads, self._targets, self.quantiles, self._config.kappa, self._mean_weight, self.output_gradient
+            self.outputs,
+            heads,
+            self._targets,
+            self.quantiles,
+            self._config.kappa,
+            self._mean_weight,
+            self.output_gradient,
         )
         if not math.isfinite(self.loss + square):
             raise FloatingPointError("the critic's loss is not finite: lower hyperparameters.learning_rate")

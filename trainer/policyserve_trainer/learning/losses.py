@@ -80,7 +80,9 @@ def add_cross_entropy_gradient(
 
 
 @kernel
-def actor_gradient(logits: Array, actions: Array, action_gradient: Array, saturation_penalty: float, out: Array) -> None:
+def actor_gradient(
+    logits: Array, actions: Array, action_gradient: Array, saturation_penalty: float, out: Array
+) -> None:
     """Carry a gradient back through `actions = tanh(logits)`, and add that of saturation_penalty * logits² / 2."""
     batch = len(logits)
     for b in range(batch):
@@ -96,4 +98,5 @@ def with_cloning(action_gradient: Array, actions: Array, logged: Array, weight: 
     """
     climb, pull = action_gradient, actions - logged
     climb_size, pull_size = (float(np.sqrt(np.mean(term * term))) + 1e-12 for term in (climb, pull))
-    return (climb / climb_size + pull * (weight / pull_size)) / len(actions)
+    total: Array = (climb / climb_size + pull * (weight / pull_size)) / len(actions)
+    return total

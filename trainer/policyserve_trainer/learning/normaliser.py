@@ -89,7 +89,9 @@ def _accumulate(centred: Array, count: int, moments: Array, affine: Array) -> No
 
 
 @kernel
-def _encode(stored: Array, indices: Array, affine: Array, clip: float, starts: Array, features: int, out: Array) -> None:
+def _encode(
+    stored: Array, indices: Array, affine: Array, clip: float, starts: Array, features: int, out: Array
+) -> None:
     numeric, limit = affine.shape[1], np.float32(clip)
     for b in range(len(indices)):
         row = stored[indices[b]]

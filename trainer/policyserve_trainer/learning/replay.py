@@ -53,7 +53,8 @@ class Replay(Stateful):
         at = slice(self.head, self.head + len(rewards))
         self.observations[at], self.next_observations[at] = rows[:-1], rows[1:]
         self.actions[at], self.rewards[at] = actions, rewards
-        self.next_masks[at] = True if masks is None else masks[1:]
+        if self.next_masks.shape[1]:
+            self.next_masks[at] = True if masks is None else masks[1:]
         self.flags[at.stop - 1] = TERMINATED if terminated else CUT
         self.head, self.size = at.stop % self.capacity, at.stop
 
@@ -77,6 +78,9 @@ class Replay(Stateful):
         super().restore(state)
         for name in _COLUMNS:
             getattr(self, name)[: self.size] = state[name]
+        # A ring is no larger than the job's budget. One that was just filled goes on at its end when the budget grows.
+        if self.size < self.capacity:
+            self.head = self.size
 
 
 @kernel

@@ -1,0 +1,35 @@
+"""`python -m policyserve_trainer [SERVICE PARENT]`, which `policyserve serve` and `policyserve trainer` run."""
+
+import logging
+import os
+import sys
+
+from policyserve.errors import PolicyServeError, Unavailable
+from policyserve.processes import CONFIGURATION_ERROR, configure_logging, die_with_parent
+from policyserve.settings import Settings
+
+
+def main(service: str | None = None, parent: str | None = None) -> int:
+    if parent is not None:
+        die_with_parent(int(parent))
+    settings = Settings.load()
+    configure_logging(settings.log_format)
+    # Environments are the operator's code, but their tracebacks are readable over the API.
+    for name in ("POLICYSERVE_TOKEN", "POLICYSERVE_QUERY_TOKEN"):
+        os.environ.pop(name, None)
+    # These are read at import. A job raises torch's count to its own `threads`.
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    from policyserve_trainer.worker import Worker
+
+    try:
+        settings.make_home()
+        worker = Worker(settings, service)
+    except PolicyServeError as error:
+        logging.getLogger("policyserve_trainer").error("%s", error)
+        return 1 if isinstance(error, Unavailable) else CONFIGURATION_ERROR
+    worker.run()
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

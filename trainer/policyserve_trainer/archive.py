@@ -1,0 +1,27 @@
+"""A state as one safetensors file: arrays as tensors, and the rest as JSON. Snapshots and weights use it."""
+
+import json
+
+import numpy as np
+import safetensors.numpy
+
+from policyserve.errors import Conflict
+from policyserve_trainer.learning.state import State
+
+FORMAT = 1
+_VALUES = "values.json"
+
+
+def pack(state: State) -> bytes:
+    # safetensors writes an array's memory as it lies, whatever its strides.
+    arrays = {name: np.ascontiguousarray(value) for name, value in state.items() if isinstance(value, np.ndarray)}
+    values = {name: value for name, value in state.items() if name not in arrays} | {"format": FORMAT}
+    return safetensors.numpy.save(arrays | {_VALUES: np.frombuffer(json.dumps(values).encode(), np.uint8)})
+
+
+def unpack(content: bytes) -> State:
+    arrays = safetensors.numpy.load(content)
+    values: State = json.loads(arrays.pop(_VALUES).tobytes())
+    if values.pop("format") > FORMAT:
+        raise Conflict("the stored training state is from a newer release: upgrade the trainer")
+    return values | arrays

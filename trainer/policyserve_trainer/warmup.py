@@ -1,0 +1,22 @@
+"""Running every code path once, so that jobs forked afterwards start with everything imported and compiled."""
+
+import numpy as np
+
+from policyserve.episodes import Episode
+from policyserve.spaces import Box, Discrete
+from policyserve.specs import JobSpec
+from policyserve_trainer.assembly import Limits, Log, assemble
+from policyserve_trainer.control import Control
+
+
+def warm_up() -> None:
+    # One thread only: a process that has started torch's thread pool cannot be forked safely.
+    small = {"threads": 1, "hidden_sizes": [8, 8], "batch_size": 4, "settle_updates": 1}
+    spec = JobSpec.model_validate(
+        {"model": "warm", "source": "experience", "steps": 1, "seed": 0, "hyperparameters": small}
+    )
+    for space, actions in ((Discrete(n=2), np.zeros(2, np.int64)), (Box(low=[-1, -1], high=[1, 1]), np.zeros((2, 2)))):
+        episode = Episode(np.eye(3, 2), actions, np.ones(2), terminated=True)
+        log = Log(Box(shape=[2]), space, [episode])
+        for _ in assemble(spec, Limits(), Control(), log).training.run():
+            pass
