@@ -7,8 +7,8 @@ import numpy as np
 
 from policyserve.episodes import Episode
 from policyserve.policy.file import Policy
-from policyserve.policy.reports import Calibration
 from policyserve.policy.statistics import quantile_at
+from policyserve.reports import Calibration
 from policyserve.spaces import Array
 
 _MOST_STATES = 2000

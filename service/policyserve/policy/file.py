@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+import orjson
 from onnx.utils import Extractor
 
 from policyserve.actions import Choices, action_codec
@@ -43,24 +44,34 @@ class Prediction(NamedTuple):
     """(batch, heads): the actions that the log had evidence for, if the policy was learned from one."""
 
 
-class Policy:
+class Signature:
+    """What a policy takes and gives: all that is needed to validate a query."""
+
+    def __init__(self, metadata: PolicyMetadata) -> None:
+        self.metadata = metadata
+        self.observations = ObservationCodec(metadata.observation_space)
+        self.actions = action_codec(metadata.action_space)
+        self.heads = self.actions.count if isinstance(self.actions, Choices) else 1
+
+
+class Policy(Signature):
     def __init__(self, file: bytes) -> None:
         self.file = file
         try:
             model = onnx.load_from_string(file)
             described = next(entry.value for entry in model.metadata_props if entry.key == METADATA_KEY)
-            self.metadata = PolicyMetadata.model_validate_json(described)
+            described_format = orjson.loads(described)["format"]
+            if described_format > FORMAT:
+                raise Conflict(f"the policy file has format {described_format}: upgrade policyserve to read it")
+            super().__init__(PolicyMetadata.model_validate_json(described))
             # ONNX Runtime runs a whole graph whichever output is asked for, so acting gets a graph without the critic.
             inputs = [value.name for value in model.graph.input if value.name != "candidate_action"]
             self._acting = open_session(Extractor(model).extract_model(inputs, ["action"]).SerializeToString())
+        except Conflict:
+            raise
         except Exception as error:
             raise Conflict(f"the policy file is damaged or is not a policyserve policy ({error!r:.200})") from error
-        if self.metadata.format > FORMAT:
-            raise Conflict(f"the policy file has format {self.metadata.format}: upgrade policyserve to read it")
         self._outputs = [value.name for value in model.graph.output]
-        self.observations = ObservationCodec(self.metadata.observation_space)
-        self.actions = action_codec(self.metadata.action_space)
-        self.heads = self.actions.count if isinstance(self.actions, Choices) else 1
 
     @cached_property
     def _whole(self) -> Any:

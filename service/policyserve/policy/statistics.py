@@ -21,7 +21,8 @@ def quantile_at(quantiles: Array, alpha: float) -> Array:
 
 @functools.lru_cache(maxsize=256)
 def _tail_weights(count: int, alpha: float) -> Array:
-    return (np.clip(alpha * count - np.arange(count), 0, 1) / (alpha * count)).astype(np.float32)
+    shares: Array = np.clip(alpha * count - np.arange(count), 0, 1) / (alpha * count)
+    return shares.astype(np.float32)
 
 
 def cvar(quantiles: Array, mean: Array, alpha: float) -> Array:

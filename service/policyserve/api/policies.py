@@ -1,0 +1,129 @@
+"""Loaded policies, and what each reference means. A query for one of them never touches the database."""
+
+import asyncio
+import contextlib
+import logging
+import threading
+import time
+from collections.abc import Iterator
+
+import orjson
+
+from policyserve.errors import Conflict, NotFound, Unavailable
+from policyserve.policy.file import Policy
+from policyserve.registry import models, versions
+from policyserve.registry.database import BUSY_SECONDS, Database
+from policyserve.registry.references import Pointers, split_reference
+
+_log = logging.getLogger(__name__)
+
+# A loaded policy holds its file, two sessions with their own copies of the weights, and their fixed overhead.
+_COPIES, _OVERHEAD_BYTES = 3, 500_000
+
+
+class Served:
+    __slots__ = ("identity", "labels", "last_used", "policy", "version")
+
+    def __init__(self, name: str, version: int, policy: Policy) -> None:
+        self.policy, self.version = policy, version
+        self.labels = (name, str(version))
+        self.identity = orjson.dumps({"model": name, "version": version})[1:-1]
+        self.last_used = time.perf_counter()
+
+
+class PolicyCache:
+    """`peek` runs on the event loop and never waits. All that changes the cache runs in threads, one at a time."""
+
+    def __init__(self, database: Database, most_bytes: int) -> None:
+        self._database, self._most_bytes = database, most_bytes
+        self._by_reference: dict[str, Served] = {}
+        self._loaded: dict[tuple[str, int], Served] = {}
+        self._pointers: dict[str, Pointers] = {}
+        self._revision: int | None = None
+        self._lock = threading.Lock()
+
+    def peek(self, reference: str) -> Served | None:
+        if served := self._by_reference.get(reference):
+            return served
+        # Another spelling of a loaded version has to work while the database is away, too.
+        name, selector = split_reference(reference)
+        with contextlib.suppress(KeyError, Conflict, NotFound, Unavailable):
+            served = self._loaded[name, self._pointers[name].resolve(selector)]
+            with self._alone(patience=0):
+                self._by_reference[reference] = self._loaded[name, self._pointers[name].resolve(selector)]
+        return served
+
+    async def load_later(self, reference: str) -> Served:
+        return await asyncio.to_thread(self.load, reference)
+
+    def load(self, reference: str) -> Served:
+        name, selector = split_reference(reference)
+        with self._alone():
+            self._catch_up()
+            with self._database.read() as connection:
+                pointers = models.pointers_of(connection, name)
+            served = self._version(name, pointers.resolve(selector))
+            self._pointers[name], self._by_reference[reference] = pointers, served
+            self._evict(served)
+            return served
+
+    def require_sound(self, name: str, version: int) -> None:
+        """Load a version, and check what is stored even if it is loaded already: other processes will read that."""
+        self.load(f"{name}@{version}")
+        versions.read_file(self._database, name, str(version), "policy")
+
+    def refresh(self) -> None:
+        """Follow the registry. A caller that has just read or changed it is then served what it saw, or newer."""
+        with self._alone():
+            self._catch_up()
+
+    @contextlib.contextmanager
+    def _alone(self, patience: float = BUSY_SECONDS) -> Iterator[None]:
+        if not self._lock.acquire(timeout=patience):
+            raise Unavailable("the registry is busy or away; try again")
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    def _catch_up(self) -> None:
+        revision, changed = models.changed_since(self._database, self._revision)
+        for name in changed:
+            if name in self._pointers:
+                self._follow(name)
+        self._revision = revision
+
+    def _follow(self, name: str) -> None:
+        loaded = [version for model, version in self._loaded if model == name]
+        with self._database.read() as connection:
+            gone = set(loaded) - versions.existing(connection, name, loaded)
+            try:
+                pointers = models.pointers_of(connection, name)
+            except NotFound:
+                pointers = Pointers(name, {}, None, None, promoted=False)
+        for version in gone:
+            del self._loaded[name, version]
+        for reference in [reference for reference, served in self._by_reference.items() if served.labels[0] == name]:
+            try:
+                # The old version goes on answering until the new one has loaded.
+                self._by_reference[reference] = self._version(name, pointers.resolve(split_reference(reference)[1]))
+            except (Conflict, NotFound) as error:
+                _log.info("%s no longer serves: %s", reference, error)
+                del self._by_reference[reference]
+        self._pointers[name] = pointers
+        self._evict(None)
+
+    def _version(self, name: str, version: int) -> Served:
+        if (name, version) not in self._loaded:
+            _, file = versions.read_file(self._database, name, str(version), "policy")
+            self._loaded[name, version] = Served(name, version, Policy(file))
+        return self._loaded[name, version]
+
+    def _evict(self, spared: Served | None) -> None:
+        sizes = {key: _COPIES * len(served.policy.file) + _OVERHEAD_BYTES for key, served in self._loaded.items()}
+        excess = sum(sizes.values()) - self._most_bytes
+        for key, served in sorted(self._loaded.items(), key=lambda item: item[1].last_used)[:-1] if excess > 0 else ():
+            if excess > 0 and served is not spared:
+                excess -= sizes[key]
+                del self._loaded[key]
+                self._by_reference = {ref: kept for ref, kept in self._by_reference.items() if kept is not served}

@@ -1,0 +1,65 @@
+"""Errors as replies: RFC 9457 problems, or the inference protocol's own form under /v2."""
+
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+import orjson
+from pydantic import BaseModel
+
+from policyserve.errors import STATUS_CODES, PolicyServeError, brief
+
+_MOST_CAUSES, _LONGEST_DETAIL = 5, 2000
+_HEADERS = {401: [(b"www-authenticate", b"Bearer")], 413: [(b"connection", b"close")], 503: [(b"retry-after", b"1")]}
+
+
+class Reply(NamedTuple):
+    status: int
+    body: bytes
+    headers: Sequence[tuple[bytes, bytes]]
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+
+
+def problem(path: str, status: int, detail: str) -> Reply:
+    detail = detail[:_LONGEST_DETAIL].encode(errors="replace").decode()
+    if path.startswith("/v2"):
+        body, kind = orjson.dumps({"error": detail}), b"application/json"
+    else:
+        body = orjson.dumps(
+            {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": detail}
+        )
+        kind = b"application/problem+json"
+    return Reply(status, body, [(b"content-type", kind), *_HEADERS.get(status, ())])
+
+
+def reply_to(path: str, error: PolicyServeError) -> Reply:
+    return problem(path, STATUS_CODES[type(error)], str(error))
+
+
+def explain(causes: Sequence[Any]) -> str:
+    """Pydantic's findings, each with its field, what was expected and what came."""
+    lines = []
+    for cause in causes[:_MOST_CAUSES]:
+        location = [f"[{part}]" if isinstance(part, int) else f".{part:.60}" for part in cause["loc"]]
+        where = "".join(location[1:] or location).lstrip(".")
+        match cause["type"]:
+            case "extra_forbidden":
+                lines.append(f"{where}: unknown key; /docs lists the keys")
+            case "missing":
+                lines.append(f"{where}: required, but missing")
+            case "value_error":
+                lines.append(f"{where}: {cause['msg'].removeprefix('Value error, ')}")
+            case _:
+                lines.append(f"{where}: {cause['msg']:.300}, got {brief(cause.get('input'))}")
+    return "; ".join(lines)
+
+
+def documented(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    content = {"application/problem+json": {"schema": Problem.model_json_schema()}}
+    return {status: {"description": HTTPStatus(status).phrase, "content": content} for status in statuses}

@@ -1,0 +1,88 @@
+"""Logged episodes."""
+
+from typing import Annotated, Any
+
+from fastapi import Path, Query, Request
+from pydantic import BaseModel
+
+from policyserve.api import intake
+from policyserve.api.intake import EPISODE_ID_PATTERN, LoggedEpisode, Time
+from policyserve.api.routes import parameters
+from policyserve.api.routes.parameters import Cursor, Limit, ModelName, documented_body
+from policyserve.api.service import ServiceDependency
+from policyserve.codec import ObservationCodec
+from policyserve.registry import experience, models
+from policyserve.views import EpisodeSummary, Experience, Page, Stored
+
+router = parameters.router("/v1/models/{name}/experience", "experience")
+
+EpisodeId = Annotated[str, Path(pattern=EPISODE_ID_PATTERN)]
+Since = Annotated[Time | None, Query(alias="from", description="Episodes that ended at or after this time")]
+Until = Annotated[Time | None, Query(alias="to", description="Episodes that ended before this time")]
+
+_EXAMPLE: dict[str, Any] = {
+    "episodes": [
+        {
+            "id": "2027-01-01-a",
+            "observations": [[60, 1], [62, 2]],
+            "actions": [1],
+            "rewards": [-0.5],
+            "terminated": False,
+        }
+    ]
+}
+
+
+class Deleted(BaseModel):
+    deleted: int
+
+
+@router.post("", openapi_extra=documented_body("ExperiencePost", {"one step": _EXAMPLE}))
+async def post_experience(name: ModelName, request: Request, service: ServiceDependency) -> Stored:
+    """Stores every episode or none, and answers once they are on disk."""
+    return await service.side_work.run(intake.store, service.settings.registry_url, name, await request.body())
+
+
+@router.get("")
+def summarise_experience(
+    name: ModelName, service: ServiceDependency, since: Since = None, until: Until = None
+) -> Experience:
+    """Counts, and realised against predicted returns by version and by day."""
+    return experience.summarise(service.database, name, since, until)
+
+
+@router.get("/episodes")
+def list_episodes(
+    name: ModelName,
+    service: ServiceDependency,
+    since: Since = None,
+    until: Until = None,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Page[EpisodeSummary]:
+    return experience.page(service.database, name, since, until, cursor, limit)
+
+
+@router.delete("/episodes")
+def delete_episodes(name: ModelName, service: ServiceDependency, since: Since = None, until: Until = None) -> Deleted:
+    """All of the model's episodes, or those within the times."""
+    return Deleted(deleted=experience.delete(service.database, name, None, since, until))
+
+
+@router.get("/episodes/{id:path}")
+def download_episode(name: ModelName, id: EpisodeId, service: ServiceDependency) -> LoggedEpisode:
+    """In the form in which it can be posted."""
+    codec = ObservationCodec(models.get(service.database, name).observation_space)
+    summary, episode = experience.get(service.database, name, id)
+    return LoggedEpisode(
+        observations=codec.to_json(episode.observations),
+        actions=episode.actions.tolist(),
+        rewards=episode.rewards.tolist(),
+        action_masks=None if episode.masks is None else episode.masks.tolist(),
+        **summary.model_dump(exclude={"steps", "total_reward"}),
+    )
+
+
+@router.delete("/episodes/{id:path}", status_code=204)
+def delete_episode(name: ModelName, id: EpisodeId, service: ServiceDependency) -> None:
+    experience.delete(service.database, name, id, None, None)

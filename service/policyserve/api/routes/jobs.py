@@ -1,0 +1,161 @@
+"""Starting, watching, stopping and resuming jobs."""
+
+import asyncio
+import difflib
+import logging
+import time
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import Header, Path, Query
+from fastapi.sse import EventSourceResponse, format_sse_event
+
+from policyserve.api.routes import parameters
+from policyserve.api.routes.parameters import LARGEST_ID, Cursor, Limit
+from policyserve.api.service import Service, ServiceDependency
+from policyserve.errors import Conflict, InvalidInput, PolicyServeError, Unavailable, brief
+from policyserve.registry import jobs, trainers
+from policyserve.snapshots import SnapshotStore
+from policyserve.spaces import Value
+from policyserve.specs import NAME_PATTERN, Count, JobSpec, JobState
+from policyserve.views import ENDED, Job, Metric, Page
+
+router = parameters.router("/v1", "jobs")
+_log = logging.getLogger(__name__)
+
+JobId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
+_POLL_SECONDS, _KEEP_ALIVE_SECONDS, _VERDICT_SECONDS = 0.2, 1, 3
+_METRICS_AT_ONCE = 1000
+
+
+class Resume(Value):
+    steps: Count | None = None
+    """A new total."""
+
+
+@router.get("/environments")
+def list_environments(service: ServiceDependency) -> Page[str]:
+    """The ids that the trainers can run."""
+    return Page(items=trainers.environments(service.database))
+
+
+def _require_known(service: Service, env: str) -> None:
+    known = trainers.environments(service.database)
+    # Before any trainer has announced itself a job can only be queued. The trainer takes exact ids alone.
+    if env in known or (not known and ":" not in env and env.isprintable()):
+        return
+    by_lower_case = {name.lower(): name for name in known}
+    near = [by_lower_case[name] for name in difflib.get_close_matches(env.lower(), by_lower_case)]
+    hint = f"did you mean {' or '.join(near)}?" if near else "register your own with --env-module."
+    raise InvalidInput(f"env: no trainer has the environment {brief(env)}; {hint} GET /v1/environments lists them")
+
+
+@router.post("/jobs", status_code=201)
+def create_job(
+    spec: JobSpec, service: ServiceDependency, idempotency_key: Annotated[str | None, Header(max_length=255)] = None
+) -> Job:
+    """Queue a job. Repeating a request with the same `Idempotency-Key` gives the same job."""
+    if spec.env is not None:
+        _require_known(service, spec.env)
+    return jobs.submit(service.database, spec, service.settings.max_queued_jobs, idempotency_key or None)
+
+
+@router.get("/jobs")
+def list_jobs(
+    service: ServiceDependency,
+    state: JobState | None = None,
+    model: Annotated[str | None, Query(pattern=NAME_PATTERN)] = None,
+    cursor: Cursor = None,
+    limit: Limit = 100,
+) -> Page[Job]:
+    """Newest first."""
+    page = jobs.page(service.database, state, model, cursor, limit)
+    service.policies.refresh()
+    return page
+
+
+@router.get("/jobs/{id}")
+def get_job(id: JobId, service: ServiceDependency) -> Job:
+    job = jobs.get(service.database, id)
+    service.policies.refresh()
+    return job
+
+
+@router.post("/jobs/{id}/stop")
+def stop_job(id: JobId, service: ServiceDependency) -> Job:
+    """Keeps the work, as a version and a snapshot. Safe to repeat."""
+    return jobs.stop(service.database, id)
+
+
+@router.post("/jobs/{id}/resume")
+def resume_job(id: JobId, service: ServiceDependency, body: Resume | None = None) -> Job:
+    """Continue a stopped or failed job, or a finished one with a new total of steps."""
+    job = jobs.resume(service.database, id, body.steps if body else None, service.settings.max_queued_jobs)
+    # Only a trainer can tell whether the environment has changed. If none is free, the job's `error` says so later.
+    started = time.monotonic()
+    while time.monotonic() - started < (_VERDICT_SECONDS if job.owner else _VERDICT_SECONDS / 6):
+        time.sleep(_POLL_SECONDS / 4)
+        decided, job = jobs.resume_verdict(service.database, id)
+        if decided and job.error and not job.traceback:
+            raise Conflict(job.error)
+        if decided:
+            break
+    return job
+
+
+@router.delete("/jobs/{id}", status_code=204)
+def delete_job(id: JobId, service: ServiceDependency) -> None:
+    """Remove an ended job and its snapshot. Its versions stay."""
+    folder = jobs.delete(service.database, id)
+    try:
+        SnapshotStore(service.settings.snapshots_url).remove(folder)
+    except (OSError, PolicyServeError) as error:
+        _log.warning("the snapshot folder %s of job %d is left behind: %s", folder, id, type(error).__name__)
+
+
+@router.get("/jobs/{id}/metrics")
+def job_metrics(
+    id: JobId, service: ServiceDependency, cursor: Cursor = None, limit: Limit = _METRICS_AT_ONCE
+) -> Page[Metric]:
+    """The learning curves, by step."""
+    return jobs.metrics(service.database, id, cursor, limit)[1]
+
+
+@router.get("/jobs/{id}/events", response_class=EventSourceResponse, response_model=None)
+def job_events(
+    id: JobId, service: ServiceDependency, last_event_id: Annotated[int | None, Header(ge=0, le=LARGEST_ID)] = None
+) -> EventSourceResponse:
+    """`metric` events, whose id is their step, and a `job` event whenever the job changes, until it has ended."""
+    jobs.get(service.database, id)
+    return EventSourceResponse(_events(service, id, last_event_id), headers={"cache-control": "no-store"})
+
+
+async def _events(service: Service, job: int, after_step: int | None) -> AsyncIterator[bytes]:
+    def poll() -> tuple[Job, Page[Metric]]:
+        found = jobs.metrics(service.database, job, after_step, _METRICS_AT_ONCE)
+        if found[0].state in ENDED:
+            service.policies.refresh()
+        return found
+
+    sent, quiet_since = None, time.monotonic()
+    while not service.closing.is_set():
+        events = []
+        try:
+            view, metrics = await asyncio.to_thread(poll)
+        except Unavailable:
+            pass
+        except PolicyServeError:
+            return
+        else:
+            for metric in metrics.items:
+                events.append(format_sse_event(data_str=metric.model_dump_json(), event="metric", id=str(metric.step)))
+                after_step = metric.step
+            if view != sent and metrics.next is None:
+                events.append(format_sse_event(data_str=view.model_dump_json(), event="job"))
+                sent = view
+        if events or time.monotonic() - quiet_since > _KEEP_ALIVE_SECONDS:
+            yield b"".join(events) or b": waiting\n\n"
+            quiet_since = time.monotonic()
+        if sent is not None and sent.state in ENDED:
+            return
+        await asyncio.sleep(_POLL_SECONDS)

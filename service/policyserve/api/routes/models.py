@@ -1,0 +1,175 @@
+"""Models, their versions and their aliases."""
+
+import math
+from typing import Annotated, Any, Literal
+
+from fastapi import Query, Response
+from pydantic import ConfigDict, model_validator
+
+from policyserve.actions import action_codec
+from policyserve.api.routes import parameters
+from policyserve.api.routes.parameters import LARGEST_ID, AliasName, Limit, ModelName, Selector
+from policyserve.api.service import ServiceDependency
+from policyserve.codec import ObservationCodec
+from policyserve.episodes import Episode
+from policyserve.policy.calibration import episode_rows
+from policyserve.registry import aliases, models, versions
+from policyserve.spaces import MOST_VALUES, Space, Value
+from policyserve.specs import LARGEST_COUNT, NAME_PATTERN, Count, Name
+from policyserve.views import Alias, EpisodeStep, Model, Page, Version
+
+router = parameters.router("/v1/models", "models")
+
+
+def _stated_size(description: Any) -> int:
+    if isinstance(description, list):
+        return sum(map(_stated_size, description))
+    if not isinstance(description, dict):
+        return 0
+    shapes = [shape for key in ("shape", "n") if isinstance(shape := description.get(key), list)]
+    own = sum(math.prod(abs(size) for size in shape[:8] if isinstance(size, int)) for shape in shapes)
+    return own + _stated_size(list(description.values()))
+
+
+class Declaration(Value):
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "name": "boiler",
+                    "observation_space": {"type": "box", "low": [0, None], "high": [120, None]},
+                    "action_space": {"type": "discrete", "n": 3},
+                }
+            ]
+        }
+    )
+
+    name: Name
+    observation_space: Space
+    action_space: Space
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_before_spreading(cls, body: Any) -> Any:
+        """A few bytes can state many large shapes, and validating a Box spreads its bounds over the shape."""
+        if _stated_size(body) > MOST_VALUES:
+            raise ValueError(f"the spaces hold more than {MOST_VALUES:,} values")
+        return body
+
+
+class Promotion(Value):
+    version: Count
+
+
+class Rollback(Value):
+    from_version: Count
+    """Where the caller believes the alias to be. It makes a retry safe."""
+
+
+@router.get("")
+def list_models(
+    service: ServiceDependency, cursor: Annotated[str | None, Query(pattern=NAME_PATTERN)] = None, limit: Limit = 100
+) -> Page[Model]:
+    return models.page(service.database, cursor, limit)
+
+
+@router.post("", status_code=201, responses={200: {"model": Model, "description": "It existed, with these spaces"}})
+def declare_model(body: Declaration, service: ServiceDependency, response: Response) -> Model:
+    """Create a model from its spaces alone, to post experience to."""
+    ObservationCodec(body.observation_space).require_trainable(service.settings.max_observation_values)
+    action_codec(body.action_space)
+    if not models.declare(service.database, body.name, body.observation_space, body.action_space):
+        response.status_code = 200
+    return models.get(service.database, body.name)
+
+
+@router.get("/{name}")
+def get_model(name: ModelName, service: ServiceDependency) -> Model:
+    model = models.get(service.database, name)
+    service.policies.refresh()
+    return model
+
+
+@router.delete("/{name}", status_code=204)
+def delete_model(name: ModelName, service: ServiceDependency, delete_experience: bool = False) -> None:
+    models.delete(service.database, name, delete_experience)
+    service.follow_own_change()
+
+
+@router.get("/{name}/versions")
+def list_versions(
+    name: ModelName,
+    service: ServiceDependency,
+    job: Annotated[int | None, Query(ge=0, le=LARGEST_ID)] = None,
+    order: Literal["oldest", "newest"] = "oldest",
+    cursor: Annotated[int | None, Query(ge=0, le=LARGEST_COUNT)] = None,
+    limit: Limit = 100,
+) -> Page[Version]:
+    page = versions.page(service.database, name, job, cursor, limit, descending=order == "newest")
+    service.policies.refresh()
+    return page
+
+
+@router.get("/{name}/versions/{n}")
+def get_version(name: ModelName, n: Selector, service: ServiceDependency) -> Version:
+    version = versions.get(service.database, name, n)
+    service.policies.refresh()
+    return version
+
+
+@router.delete("/{name}/versions/{n}", status_code=204)
+def delete_version(name: ModelName, n: Selector, service: ServiceDependency) -> None:
+    versions.delete(service.database, name, n)
+    service.follow_own_change()
+
+
+@router.get(
+    "/{name}/versions/{n}/policy.onnx",
+    response_class=Response,
+    responses={200: {"content": {"application/octet-stream": {}}}},
+)
+def download_policy(name: ModelName, n: Selector, service: ServiceDependency) -> Response:
+    """The very file that is served."""
+    number, file = versions.read_file(service.database, name, n, "policy")
+    headers = {"content-disposition": f'attachment; filename="{name}-{number}.onnx"'}
+    return Response(file, media_type="application/octet-stream", headers=headers)
+
+
+@router.get("/{name}/versions/{n}/episode")
+def get_episode(name: ModelName, n: Selector, service: ServiceDependency) -> Page[EpisodeStep]:
+    """One evaluation episode as flat rows, each with the predicted and the realised discounted return."""
+    number, packed = versions.read_file(service.database, name, n, "episode")
+    rows = episode_rows(service.policies.load(f"{name}@{number}").policy, Episode.unpack(packed))
+    return Page[EpisodeStep].model_validate({"items": rows})
+
+
+@router.get("/{name}/aliases/{alias}")
+def get_alias(name: ModelName, alias: AliasName, service: ServiceDependency) -> Alias:
+    return aliases.get(service.database, name, alias)
+
+
+@router.put("/{name}/aliases/{alias}")
+def set_alias(name: ModelName, alias: AliasName, body: Promotion, service: ServiceDependency) -> Alias:
+    """The version is loaded first, so one that cannot be served is refused."""
+    aliases.require_settable(alias)
+    service.policies.require_sound(name, body.version)
+    moved = aliases.point(service.database, name, alias, body.version)
+    service.follow_own_change()
+    return moved
+
+
+@router.post("/{name}/aliases/{alias}/rollback")
+def roll_back_alias(name: ModelName, alias: AliasName, body: Rollback, service: ServiceDependency) -> Alias:
+    """Undo the last move."""
+    now = aliases.get(service.database, name, alias)
+    if now.version == body.from_version and now.previous_version is not None:
+        service.policies.require_sound(name, now.previous_version)
+    moved = aliases.roll_back(service.database, name, alias, body.from_version)
+    service.follow_own_change()
+    return moved
+
+
+@router.delete("/{name}/aliases/{alias}", status_code=204)
+def delete_alias(name: ModelName, alias: AliasName, service: ServiceDependency) -> None:
+    aliases.delete(service.database, name, alias)
+    service.follow_own_change()

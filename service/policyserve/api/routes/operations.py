@@ -1,0 +1,34 @@
+"""Health and metrics."""
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from policyserve.api.problems import documented
+from policyserve.api.service import ServiceDependency
+from policyserve.errors import Unavailable
+from policyserve.registry import jobs
+
+router = APIRouter(tags=["operations"], responses=documented(401, 403, 503))
+
+
+@router.get("/healthz")
+async def healthz() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@router.get("/readyz")
+def readyz(service: ServiceDependency) -> dict[str, str]:
+    """200 once queries can be served and, where this service runs a trainer, jobs can be submitted."""
+    if not service.is_ready():
+        raise Unavailable("the trainer is starting")
+    return {"status": "ready"}
+
+
+@router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+def metrics(service: ServiceDependency) -> Response:
+    """For Prometheus, summed over this service's workers."""
+    try:
+        counts = jobs.count_by_state(service.database)
+    except Unavailable:
+        counts = None
+    return Response(service.meter.exposition(counts), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -1,0 +1,74 @@
+"""What one API process holds."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from policyserve.api.meter import Meter
+from policyserve.api.policies import PolicyCache
+from policyserve.api.side_work import SideWork
+from policyserve.errors import Unavailable
+from policyserve.registry import trainers
+from policyserve.registry.database import Database
+from policyserve.settings import Settings
+
+_log = logging.getLogger(__name__)
+_FOLLOW_SECONDS = 0.2
+
+
+class Service:
+    def __init__(self, settings: Settings, run_folder: Path) -> None:
+        """`run_folder` belongs to one `serve`, and its name tells that service's trainer from any other."""
+        self.settings = settings
+        self.database = Database(settings.registry_url)
+        self.policies = PolicyCache(self.database, settings.policy_cache_bytes)
+        self.meter = Meter(run_folder)
+        self.side_work = SideWork()
+        self.closing = threading.Event()
+        self._name = run_folder.name
+        self._ready = False
+
+    def is_ready(self) -> bool:
+        """Once true it stays true: loaded policies are served whatever becomes of the trainer or the database."""
+        if not self._ready:
+            announced = any(trainer.service == self._name for trainer in trainers.known(self.database))
+            self._ready = announced or self.settings.no_trainer
+        return self._ready
+
+    def follow_own_change(self) -> None:
+        """Serve a change before acknowledging it. It is committed, so an outage now must not turn it into an error."""
+        with contextlib.suppress(Unavailable):
+            self.policies.refresh()
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        threading.Thread(target=self._repeat, args=(self.policies.refresh,), name="follower", daemon=True).start()
+        threading.Thread(target=self._repeat, args=(self.meter.publish,), name="publisher", daemon=True).start()
+        try:
+            yield
+        finally:
+            self.closing.set()
+            self.meter.publish()
+            self.side_work.close()
+
+    def _repeat(self, chore: Callable[[], None]) -> None:
+        while not self.closing.wait(_FOLLOW_SECONDS):
+            try:
+                chore()
+            except Unavailable:
+                continue
+            except Exception:
+                _log.exception("a background chore failed, and will be tried again")
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+ServiceDependency = Annotated[Service, Depends(_service)]

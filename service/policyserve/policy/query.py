@@ -1,0 +1,163 @@
+"""Validating a query against a policy's signature."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from policyserve.actions import Choices, require_some_action
+from policyserve.codec import Feeds, Place
+from policyserve.errors import Conflict, InvalidInput, TooLarge, brief
+from policyserve.policy.file import Signature
+from policyserve.spaces import Array
+
+DEFAULT_ALPHA = 0.1
+_ACT_KEYS = frozenset(("observation", "observations", "action_mask", "action_masks", "explore", "risk"))
+_QUANTILES_KEYS = _ACT_KEYS | {"alpha", "candidate_actions"}
+
+
+@dataclass(frozen=True)
+class QueryLimits:
+    observations: float = float("inf")
+    reply_numbers: float = float("inf")
+
+    def require(self, count: int, numbers_each: int) -> None:
+        if count > self.observations:
+            raise TooLarge(
+                f"observations: expected at most {self.observations:,} (POLICYSERVE_MAX_OBSERVATIONS), got {count:,}"
+            )
+        if count * numbers_each > self.reply_numbers:
+            raise TooLarge(
+                f"the reply would hold {count * numbers_each:,} numbers, and the limit is {self.reply_numbers:,} "
+                "(POLICYSERVE_MAX_REPLY_NUMBERS): send fewer observations or candidate actions at a time"
+            )
+
+
+@dataclass(slots=True)
+class Query:
+    feeds: Feeds
+    count: int
+    single: bool
+    """Whether the reply is for one observation, not for a batch."""
+    numbers_each: int
+    """The size of the reply for one observation."""
+    explore: float = 0.0
+    risk_alpha: float | None = None
+    alpha: float = DEFAULT_ALPHA
+    candidates: Array | None = None
+
+    def part(self, start: int, stop: int) -> "Query":
+        feeds = {name: array[start:stop] for name, array in self.feeds.items()}
+        count = min(stop, self.count) - start
+        return Query(
+            feeds, count, self.single, self.numbers_each, self.explore, self.risk_alpha, self.alpha, self.candidates
+        )
+
+
+def field(name: str, single: bool) -> Place:
+    return (lambda _: name) if single else (lambda index: f"{name}s[{index}]")
+
+
+_OBSERVATION, _OBSERVATIONS = field("observation", True), field("observation", False)
+
+
+def parse_query(document: Any, policy: Signature, quantiles: bool, limits: QueryLimits) -> Query:
+    """`document` is a request's JSON body. A key whose value is null counts as left out."""
+    if type(document) is not dict:
+        raise InvalidInput(f'body: expected an object such as {{"observation": ...}}, got {brief(document)}')
+    keys = _QUANTILES_KEYS if quantiles else _ACT_KEYS
+    if not keys.issuperset(document):
+        raise InvalidInput(f"{brief(min(document.keys() - keys))}: unknown key; expected some of {sorted(keys)}")
+    values: Any = document.get("observations")
+    single = values is None
+    if single == (document.get("observation") is None):
+        raise InvalidInput(
+            'body: expected either "observation" or "observations", got ' + ("neither" if single else "both")
+        )
+    query = Query({}, 1, single, policy.actions.leaf.size)
+    if single:
+        values = [document["observation"]]
+    else:
+        query.count = len(_batch("observations", values))
+    plain = len(document) == 1 and not policy.metadata.requires_mask
+    if quantiles:
+        _read_distribution_options(document, policy, query)
+    if quantiles or not single:
+        limits.require(query.count, query.numbers_each)
+    query.feeds = policy.observations.decode(values, _OBSERVATION if single else _OBSERVATIONS)
+    if not plain:
+        _read_choice_options(document, policy, query)
+    return query
+
+
+def _batch(name: str, values: Any) -> list[Any]:
+    if type(values) is not list or not values:
+        raise InvalidInput(f"{name}: expected a list of at least one, got {brief(values)}")
+    return values
+
+
+def _share(name: str, value: Any, least: float, why: str = "") -> float:
+    if type(value) not in (int, float) or not least - 1e-12 <= value <= 1:
+        raise InvalidInput(f"{name}: expected a number from {least:g} to 1{why}, got {brief(value)}")
+    return max(float(value), least)
+
+
+def _alpha(name: str, value: Any, policy: Signature) -> float:
+    count = policy.metadata.quantiles
+    return _share(name, value, 1 / count, f" ({count} quantiles cannot describe a thinner tail)")
+
+
+def require_distributions(policy: Signature) -> None:
+    if not policy.metadata.quantiles:
+        raise Conflict(
+            "this version has a scalar critic, which learns only the mean: "
+            'train with "critic": "quantile" to get distributions'
+        )
+
+
+def _read_distribution_options(document: dict[str, Any], policy: Signature, query: Query) -> None:
+    require_distributions(policy)
+    alpha, candidates = document.get("alpha"), document.get("candidate_actions")
+    query.alpha = max(DEFAULT_ALPHA, 1 / policy.metadata.quantiles) if alpha is None else _alpha("alpha", alpha, policy)
+    heads = policy.heads
+    if candidates is not None:
+        if isinstance(policy.actions, Choices):
+            raise InvalidInput("candidate_actions: this model has discrete actions, so use action_mask to pick some")
+        heads = len(_batch("candidate_actions", candidates))
+        query.candidates = policy.actions.leaf.decode(candidates, field("candidate_action", single=False))
+    query.numbers_each += heads * (policy.metadata.quantiles + policy.actions.leaf.size + 4)
+
+
+def _read_choice_options(document: dict[str, Any], policy: Signature, query: Query) -> None:
+    if (explore := document.get("explore")) is not None:
+        query.explore = _share("explore", explore, 0)
+    name, other = ("action_mask", "action_masks") if query.single else ("action_masks", "action_mask")
+    masks, risk = document.get(name), document.get("risk")
+    if document.get(other) is not None:
+        raise InvalidInput(f'{other}: expected "{name}" with "{name.replace("action_mask", "observation")}"')
+    if not isinstance(policy.actions, Choices):
+        if masks is not None or risk is not None:
+            misplaced = "risk" if masks is None else name
+            raise InvalidInput(f"{misplaced}: it applies to discrete actions only; compare candidate_actions instead")
+        return
+    if risk is not None:
+        if type(risk) is not dict or risk.keys() != {"alpha"}:
+            raise InvalidInput(f'risk: expected an object such as {{"alpha": 0.25}}, got {brief(risk)}')
+        query.risk_alpha = _alpha("risk.alpha", risk["alpha"], policy)
+    place = field("action_mask", query.single)
+    if masks is not None:
+        masks = policy.actions.decode_masks([masks] if query.single else _batch(name, masks), place)
+    attach_masks(query, policy, masks, place)
+
+
+def attach_masks(query: Query, policy: Signature, masks: Array | None, place: Place) -> None:
+    name = place(0).partition("[")[0]
+    if masks is None:
+        if policy.metadata.requires_mask:
+            raise InvalidInput(
+                f"{name}: this version was trained with masks, so send {policy.heads} booleans for each observation"
+            )
+        return
+    if len(masks) != query.count:
+        raise InvalidInput(f"{name}: expected one for each of the {query.count} observations, got {len(masks)}")
+    query.feeds["action_mask"] = require_some_action(masks.astype(np.bool_, copy=False), place)
