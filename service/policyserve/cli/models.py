@@ -1,0 +1,145 @@
+"""Commands for models, queries and experience."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from policyserve.cli.common import AsJson, Url, application, connect, parse_json, print_json, print_table
+
+if TYPE_CHECKING:
+    from policyserve.views import Alias
+
+commands = application()
+experience_commands = application(help="Work with logged episodes.")
+
+Reference = Annotated[str, typer.Argument(metavar="REF", help="NAME, NAME@7, NAME@best, NAME@latest or NAME@ALIAS.")]
+AliasName = Annotated[str, typer.Option("--alias")]
+
+
+@commands.command()
+def models(
+    name: Annotated[str | None, typer.Argument(help="List this model's versions.")] = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """List models, or the versions of one."""
+    client = connect(url)
+    if as_json:
+        print_json(client.models() if name is None else client.versions(name))
+    elif name is None:
+        rows = [
+            (
+                m.name,
+                m.algorithm,
+                m.serving_version,
+                m.best_version,
+                m.latest_version,
+                " ".join(f"{a}={v}" for a, v in m.aliases.items()),
+            )
+            for m in client.models()
+        ]
+        print_table(("name", "algorithm", "serving", "best", "latest", "aliases"), rows, "No models yet.")
+    else:
+        model = client.model(name)
+        names = model.aliases | {"best": model.best_version}
+        versions = [
+            (
+                *(v.version, v.job, v.step, v.evaluation and v.evaluation.mean_return),
+                *(v.estimate and v.estimate.predicted_return, v.settled),
+                " ".join(alias for alias, number in names.items() if number == v.version),
+            )
+            for v in client.versions(name)
+        ]
+        print_table(
+            ("version", "job", "step", "return", "estimate", "settled", "aliases"), versions, "No versions yet."
+        )
+
+
+def _show_alias(alias: "Alias", as_json: bool) -> None:
+    if as_json:
+        print_json(alias)
+    else:
+        print(f"{alias.model}@{alias.alias} is now version {alias.version}.")
+
+
+@commands.command()
+def promote(
+    reference: Reference,
+    version: Annotated[str | None, typer.Argument(help="Instead of @7 in REF. [default: best]")] = None,
+    alias: AliasName = "production",
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Point an alias at a version."""
+    name, _, selector = reference.partition("@")
+    if selector and version:
+        raise typer.BadParameter("give the version once: NAME@7, or NAME 7")
+    _show_alias(connect(url).promote(name, version or selector or "best", alias), as_json)
+
+
+@commands.command()
+def rollback(
+    name: str,
+    alias: AliasName = "production",
+    from_version: Annotated[int | None, typer.Option(help="Refuse unless the alias is at this version.")] = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Undo an alias's last move."""
+    _show_alias(connect(url).rollback(name, alias, from_version), as_json)
+
+
+@commands.command(context_settings={"ignore_unknown_options": True})
+def act(
+    reference: Reference,
+    observation: Annotated[
+        str, typer.Argument(help="One observation or a batch as JSON, or - to read standard input.")
+    ],
+    action_mask: Annotated[str | None, typer.Option(help="JSON, such as [1,0,1].")] = None,
+    explore: float | None = None,
+    risk: Annotated[float | None, typer.Option(help="Choose by the mean of this worst share of outcomes.")] = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the action for an observation."""
+    observed = parse_json("the observation", sys.stdin.buffer.read() if observation == "-" else observation)
+    mask = None if action_mask is None else parse_json("--action-mask", action_mask)
+    policy = connect(url).policy(reference)
+    action = policy.act(observed, action_mask=mask, explore=explore, risk=risk)
+    key = "actions" if policy.is_batch(observed) else "action"
+    reply = {"model": reference.partition("@")[0], "version": policy.version, key: action.tolist()}
+    print(json.dumps(reply if as_json else reply[key]))
+
+
+@commands.command()
+def export(
+    reference: Reference,
+    file: Annotated[Path | None, typer.Argument(help="[default: NAME-VERSION.onnx]")] = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Save a version's ONNX file."""
+    client = connect(url)
+    version = client.version(reference)
+    file = file or Path(f"{version.model}-{version.version}.onnx")
+    client.download(f"{version.model}@{version.version}", file)
+    saved = {"file": str(file), "model": version.model, "version": version.version, "sha256": version.sha256}
+    print(json.dumps(saved) if as_json else f"Saved {version.model}@{version.version} as {file}.")
+
+
+@experience_commands.command()
+def upload(model: str, file: Path, url: Url = None, as_json: AsJson = False) -> None:
+    """Post a JSON Lines file with one episode on each line. Running it again stores nothing twice."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("Uploading", total=file.stat().st_size)
+        stored = connect(url).upload_experience(model, file, lambda length: bar.advance(task, length))
+    if as_json:
+        print_json(stored)
+    else:
+        print(f"Stored {stored.stored:,} episodes; {stored.duplicates:,} were there already.")

@@ -1,0 +1,129 @@
+"""The client's entry point."""
+
+import itertools
+import os
+import uuid
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import BaseModel
+
+from policyserve.client.jobs import JobHandle
+from policyserve.client.policies import RemotePolicy
+from policyserve.client.recorder import Recorder
+from policyserve.client.transport import Transport, segment, to_json
+from policyserve.client.uploads import post_episodes, read_lines
+from policyserve.errors import Conflict
+from policyserve.views import Alias, Experience, Model, Stored, Version
+
+if TYPE_CHECKING:
+    from policyserve.client.local import LocalPolicy
+
+
+def _model_path(reference: str) -> str:
+    return f"/v1/models/{segment(reference.partition('@')[0])}"
+
+
+class Client:
+    """`url` and `token` default to POLICYSERVE_URL and POLICYSERVE_TOKEN. Errors are those of `policyserve.errors`."""
+
+    def __init__(self, url: str | None = None, token: str | None = None, timeout: float = 60) -> None:
+        self._transport = Transport(url, token, timeout)
+        self._call = self._transport.call
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def environments(self) -> list[str]:
+        return list(self._transport.items("/v1/environments"))
+
+    def train(self, env: str | None = None, **fields: Any) -> JobHandle:
+        """Start a job. `fields` are those of POST /v1/jobs, such as `steps`, `seed` and `hyperparameters`."""
+        body = to_json({name: value for name, value in (fields | {"env": env}).items() if value is not None})
+        reply = self._transport.send("POST", "/v1/jobs", body, headers={"idempotency-key": uuid.uuid4().hex})
+        return JobHandle.attach(self._transport, reply.json())
+
+    def job(self, job: int) -> JobHandle:
+        return JobHandle.attach(self._transport, self._call("GET", f"/v1/jobs/{segment(job)}"))
+
+    def jobs(self, state: str | None = None, model: str | None = None, limit: int | None = None) -> list[JobHandle]:
+        """Newest first."""
+        items = self._transport.items("/v1/jobs", state=state, model=model, limit=min(limit or 1000, 1000))
+        return [JobHandle.attach(self._transport, item) for item in itertools.islice(items, limit)]
+
+    def models(self) -> list[Model]:
+        return [Model.model_validate(item) for item in self._transport.items("/v1/models")]
+
+    def model(self, name: str) -> Model:
+        return Model.model_validate(self._call("GET", _model_path(name)))
+
+    def declare(self, name: str, observation_space: Any, action_space: Any) -> Model:
+        """Create a model from its spaces alone, given as the API's JSON or as another model's."""
+        spaces = {"observation_space": observation_space, "action_space": action_space}
+        plain = {key: space.model_dump() if isinstance(space, BaseModel) else space for key, space in spaces.items()}
+        return Model.model_validate(self._call("POST", "/v1/models", {"name": name} | plain))
+
+    def delete_model(self, name: str, delete_experience: bool = False) -> None:
+        self._call("DELETE", f"/v1/models/{segment(name)}", delete_experience=delete_experience)
+
+    def versions(self, name: str, job: int | None = None) -> list[Version]:
+        """Oldest first."""
+        items = self._transport.items(f"{_model_path(name)}/versions", job=job, limit=1000)
+        return [Version.model_validate(item) for item in items]
+
+    def version(self, reference: str) -> Version:
+        name, _, selector = reference.partition("@")
+        if not (chosen := selector or self.model(name).serving_version):
+            raise Conflict(f"the bare name {name} serves no version yet: ask for {name}@latest, or promote one")
+        return Version.model_validate(self._call("GET", f"{_model_path(name)}/versions/{segment(chosen)}"))
+
+    def promote(self, name: str, version: int | str = "best", alias: str = "production") -> Alias:
+        body = {"version": self.version(f"{name}@{version}").version}
+        return Alias.model_validate(self._call("PUT", f"{_model_path(name)}/aliases/{segment(alias)}", body))
+
+    def rollback(self, name: str, alias: str = "production", from_version: int | None = None) -> Alias:
+        """Undo the alias's last move. Give `from_version` where the call may be repeated."""
+        body = {"from_version": from_version or self.version(f"{name}@{alias}").version}
+        return Alias.model_validate(self._call("POST", f"{_model_path(name)}/aliases/{segment(alias)}/rollback", body))
+
+    def policy(self, reference: str) -> RemotePolicy:
+        model = self.model(reference)
+        return RemotePolicy(self._transport, reference, model.observation_space, model.action_space)
+
+    def download(self, reference: str, file: str | os.PathLike[str] | None = None) -> "LocalPolicy":
+        """The served file, ready to run in this process. It is also saved if `file` is given."""
+        from policyserve.client.local import LocalPolicy
+
+        number = self.version(reference).version
+        content = self._transport.send("GET", f"{_model_path(reference)}/versions/{number}/policy.onnx").content
+        policy = LocalPolicy(content, number)
+        if file is not None:
+            Path(file).write_bytes(content)
+        return policy
+
+    def recorder(self, reference: str) -> Recorder:
+        """Acts through this reference, and logs to its model."""
+        return Recorder(self._transport, reference.partition("@")[0], self.policy(reference))
+
+    def post_experience(self, name: str, episodes: Iterable[dict[str, Any]]) -> Stored:
+        """Many episodes go in several posts. After an error, mend the episode and send them all again."""
+        named = ((f"episode {index}", to_json(episode)) for index, episode in enumerate(episodes))
+        return post_episodes(self._transport, name, named)
+
+    def upload_experience(
+        self, name: str, file: str | os.PathLike[str], on_read: Callable[[int], None] = lambda _: None
+    ) -> Stored:
+        """Post a JSON Lines file that has one episode on each line."""
+        self.model(name)
+        return post_episodes(self._transport, name, read_lines(Path(file), on_read))
+
+    def experience(self, name: str, since: str | None = None, until: str | None = None) -> Experience:
+        times = {"from": since, "to": until}
+        return Experience.model_validate(self._call("GET", f"{_model_path(name)}/experience", **times))

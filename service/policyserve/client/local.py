@@ -1,0 +1,45 @@
+"""A downloaded policy, run in this process by the code that the server runs."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from policyserve.client.policies import STATISTICS, QueryablePolicy
+from policyserve.client.transport import to_json
+from policyserve.policy.answers import choose, describe, feeds_for
+from policyserve.policy.file import Policy
+from policyserve.policy.query import Query, QueryLimits, parse_query
+from policyserve.policy.statistics import midpoints
+from policyserve.spaces import Array
+
+
+class LocalPolicy(QueryablePolicy):
+    def __init__(self, file: bytes, version: int | None = None) -> None:
+        self._policy, self._rng, self.version = Policy(file), np.random.default_rng(), version
+        super().__init__(self._policy.metadata.observation_space, self._policy.metadata.action_space)
+
+    def _parse(self, document: dict[str, Any], quantiles: bool) -> Query:
+        return parse_query(orjson.loads(to_json(document)), self._policy, quantiles, QueryLimits())
+
+    def _act(self, document: dict[str, Any]) -> Any:
+        policy, query = self._policy, self._parse(document, quantiles=False)
+        outputs = policy.predict(query.feeds) if query.risk_alpha else policy.act(query.feeds)
+        actions = choose(policy, query, outputs, self._rng)
+        return actions[0] if query.single else actions
+
+    def _quantiles(self, document: dict[str, Any]) -> tuple[dict[str, Array], Array, bool]:
+        policy, query = self._policy, self._parse(document, quantiles=True)
+        found = describe(policy, query, policy.predict(feeds_for(query)), self._rng)
+        arrays = {name: getattr(found, name) for name in ("action", "actions", *STATISTICS)}
+        if found.allowed is not None:
+            for name in STATISTICS:
+                arrays[name][~found.allowed] = np.nan
+        return arrays, midpoints(policy.metadata.quantiles).copy(), policy.metadata.settled
+
+
+def load_policy(file: str | os.PathLike[str]) -> LocalPolicy:
+    """Open a `policy.onnx`. It needs no server."""
+    return LocalPolicy(Path(file).read_bytes())

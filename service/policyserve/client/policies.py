@@ -1,0 +1,168 @@
+"""Querying a policy with NumPy: the interface, and its form over HTTP."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from policyserve.actions import ActionCodec, Choices, action_codec
+from policyserve.client.transport import Transport, segment
+from policyserve.codec import ObservationCodec
+from policyserve.spaces import Array, Space
+
+STATISTICS = ("quantiles", "mean", "std", "value_at_risk", "cvar")
+
+
+@dataclass(frozen=True)
+class Returns:
+    """Discounted-return distributions. For a batch, every array but `taus` has the batch on a first axis.
+
+    An action that the mask forbids has NaN throughout.
+    """
+
+    action: Any
+    """The chosen action."""
+    actions: Array
+    """(judged, *shape): every discrete action, the candidate actions, or the policy's own."""
+    quantiles: Array
+    """(judged, N), sorted"""
+    mean: Array
+    """(judged,), as are the next three"""
+    std: Array
+    value_at_risk: Array
+    cvar: Array
+    taus: Array
+    settled: bool
+
+
+class QueryablePolicy(ABC):
+    """Each method takes one observation or a batch, and tells which by the shape.
+
+    A batch of Dict or Tuple observations is a list of them, or one whose arrays have the batch on a first axis.
+    """
+
+    version: int | None = None
+    """The version that gave the last answer."""
+
+    def __init__(self, observation_space: Space, action_space: Space) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self._codec: ObservationCodec = ObservationCodec(observation_space)
+        self._actions: ActionCodec = action_codec(action_space)
+
+    def act(
+        self, observation: Any, *, action_mask: Any = None, explore: float | None = None, risk: float | None = None
+    ) -> Any:
+        """`risk` is the share of worst outcomes whose mean the action should maximise."""
+        return self._act(self._document(observation, action_mask, explore=explore, risk=risk and {"alpha": risk}))
+
+    def quantiles(
+        self,
+        observation: Any,
+        *,
+        alpha: float | None = None,
+        action_mask: Any = None,
+        risk: float | None = None,
+        candidate_actions: Any = None,
+    ) -> Returns:
+        options = {"alpha": alpha, "risk": risk and {"alpha": risk}, "candidate_actions": candidate_actions}
+        document = self._document(observation, action_mask, **options)
+        arrays, taus, settled = self._quantiles(document)
+        if "observation" in document:
+            arrays = {name: array[0] for name, array in arrays.items()}
+        return Returns(**arrays, taus=taus, settled=settled)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        action_masks: Any = None,
+    ) -> tuple[Array, Any]:
+        """Stable-Baselines3's signature. The action is always the policy's own."""
+        return np.asarray(self.act(observation, action_mask=action_masks)), state
+
+    def is_batch(self, observation: Any) -> bool:
+        return self._as_batch(observation) is not None
+
+    def unrestricted_mask(self) -> list[bool]:
+        return [True] * self._actions.count if isinstance(self._actions, Choices) else []
+
+    def _document(self, observation: Any, mask: Any, **options: Any) -> dict[str, Any]:
+        document = {name: value for name, value in options.items() if value is not None}
+        batch = self._as_batch(observation)
+        document["observation" if batch is None else "observations"] = observation if batch is None else batch
+        if mask is not None:
+            document["action_mask" if batch is None else "action_masks"] = mask
+        return document
+
+    def _as_batch(self, observation: Any) -> Any:
+        """None for one observation, and for whatever is neither: the server says what is wrong with that."""
+        leaf = self._codec.leaves[0]
+        if not leaf.path:
+            depth, inner = 0, observation
+            while isinstance(inner, list | tuple) and inner:
+                depth, inner = depth + 1, inner[0]
+            return observation if depth + getattr(inner, "ndim", 0) > len(leaf.shape) else None
+        if isinstance(observation, list) and observation and self._first_depth(observation[0]) == len(leaf.shape):
+            return observation
+        if self._first_depth(observation) != len(leaf.shape) + 1:
+            return None
+        return _unstack(observation)
+
+    def _first_depth(self, observation: Any) -> int | None:
+        try:
+            for key in self._codec.leaves[0].path:
+                observation = observation[key]
+            return None if isinstance(observation, dict) else int(np.ndim(observation))
+        except (LookupError, TypeError, ValueError):
+            return None
+
+    @abstractmethod
+    def _act(self, document: dict[str, Any]) -> Any: ...
+
+    @abstractmethod
+    def _quantiles(self, document: dict[str, Any]) -> tuple[dict[str, Array], Array, bool]:
+        """The arrays of `Returns` with a batch axis, the taus, and whether they are settled."""
+
+
+def _unstack(batch: Any) -> list[Any]:
+    if isinstance(batch, dict):
+        return [dict(zip(batch, parts, strict=True)) for parts in zip(*map(_unstack, batch.values()), strict=True)]
+    return list(zip(*map(_unstack, batch), strict=True)) if isinstance(batch, tuple) else np.asarray(batch).tolist()
+
+
+class RemotePolicy(QueryablePolicy):
+    """It follows its reference: after a promotion, the next answer comes from the new version."""
+
+    def __init__(self, transport: Transport, reference: str, observation_space: Space, action_space: Space) -> None:
+        super().__init__(observation_space, action_space)
+        self._transport, self._path = transport, f"/v1/models/{segment(reference)}"
+
+    def _ask(self, route: str, document: dict[str, Any]) -> Any:
+        reply = self._transport.call("POST", self._path + route, document)
+        self.version = reply["version"]
+        return reply
+
+    def _act(self, document: dict[str, Any]) -> Any:
+        reply = self._ask("/act", document)
+        return np.array(reply.get("actions", reply.get("action")), self._actions.leaf.dtype)[()]
+
+    def _quantiles(self, document: dict[str, Any]) -> tuple[dict[str, Array], Array, bool]:
+        reply, dtype = self._ask("/quantiles", document), self._actions.leaf.dtype
+        results = reply.get("results", [reply])
+        entries = [entry for result in results for entry in result["distributions"]]
+        judged = np.array([entry["action"] for entry in entries], dtype)
+        rows = np.repeat(np.arange(len(results)), [len(result["distributions"]) for result in results])
+        if isinstance(self._actions, Choices):
+            columns, actions = self._actions.encode(judged)[:, 0], np.stack([self._actions.table] * len(results))
+        else:
+            actions = judged.reshape(len(results), -1, *judged.shape[1:])
+            columns = np.arange(len(entries)) % actions.shape[1]
+        arrays = {"action": np.array([result["action"] for result in results], dtype), "actions": actions}
+        for name in STATISTICS:
+            values = np.array([entry[name] for entry in entries], np.float32)
+            arrays[name] = np.full((*actions.shape[:2], *values.shape[1:]), np.nan, np.float32)
+            arrays[name][rows, columns] = values
+        return arrays, np.array(reply["taus"]), reply["settled"]

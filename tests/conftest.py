@@ -1,0 +1,36 @@
+import os
+
+# Before anything imports them: no telemetry, and no thread pools fighting over the cores.
+os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "RAY_USAGE_STATS_ENABLED": "0", "OMP_NUM_THREADS": "1"}
+
+import pytest
+from hypothesis import settings
+
+from tests.support.service import INVENTORY, QUICK, TEST_ENVIRONMENTS, Service
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory):
+    """One service that tests share. Each test trains models under names of its own, and breaks nothing."""
+    modules = ("--env-module", TEST_ENVIRONMENTS, "--env-module", INVENTORY)
+    with Service(tmp_path_factory.mktemp("shared") / "home", *modules, "--max-jobs", 2) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def trained(service):
+    """Gives the name of a quickly trained model of an environment, which tests must not change."""
+    models = {}
+
+    def train(env, **hyperparameters):
+        key = (env, *hyperparameters.items())
+        if key not in models:
+            name = f"shared-{len(models)}"
+            service.train(env=env, model=name, steps=600, hyperparameters=QUICK | hyperparameters)
+            models[key] = name
+        return models[key]
+
+    return train
