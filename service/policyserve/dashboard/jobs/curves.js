@@ -1,0 +1,93 @@
+// The learning curves of one job or of several.
+
+import { getAll } from "../common/api.js";
+import { Chart, faded } from "../common/chart.js";
+import { card, select } from "../common/widgets.js";
+import { hasEnded, unitOf } from "./parts.js";
+
+const MEASURES = { evaluation_return: "Evaluation return", train_return: "Training return", loss: "Loss" };
+const CLOCKS = { step: "By step", train_seconds: "By training time" };
+const MOST_MARKERS = 60;
+
+function line(points, clock, measure, name, colour) {
+  const known = points.filter((point) => point[measure] !== null);
+  return {
+    name,
+    x: known.map((point) => point[clock]),
+    y: known.map((point) => point[measure]),
+    mode: known.length > MOST_MARKERS ? "lines" : "lines+markers",
+    line: { color: colour, width: 2 },
+    marker: { size: 5 },
+    yhoverformat: ".4~g",
+  };
+}
+
+function targetLine(y, colours) {
+  const label = { text: "target", textposition: "start", yanchor: "top", font: { size: 11, color: colours.good } };
+  const style = { color: colours.good, width: 1, dash: "dash" };
+  return { type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line: style, label };
+}
+
+export class Curves {
+  #jobs = [];
+  #loaded = new Map();
+  #measure = select(Object.entries(MEASURES), { "aria-label": "Measure", onchange: () => this.#draw() });
+  #clock = select(Object.entries(CLOCKS), { "aria-label": "Horizontal axis", onchange: () => this.#draw() });
+  #chart;
+
+  constructor(signal) {
+    this.#chart = new Chart("Learning curves", signal);
+    this.element = card("Learning curves", [this.#measure, this.#clock], this.#chart.element);
+  }
+
+  async follow(jobs) {
+    const curves = await Promise.all(jobs.map((job) => this.#load(job)));
+    const first = !this.#jobs.length;
+    this.#loaded = new Map(curves.map((curve) => [curve.job.id, curve]));
+    this.#jobs = jobs;
+    // Without an environment there are no returns to show.
+    if (first && jobs.length && jobs.every((job) => job.env === null)) this.#measure.value = "loss";
+    await this.#draw();
+  }
+
+  async #load(job) {
+    const known = this.#loaded.get(job.id);
+    // A job that starts again from a snapshot rewrites its points from there on.
+    const continues = known && ["state", "restarts", "ended_at"].every((name) => known.job[name] === job[name]);
+    const kept = continues && known.job.step <= job.step ? known.points : [];
+    if (continues && hasEnded(job)) return known;
+    return { job, points: [...kept, ...(await getAll(`jobs/${job.id}/metrics`, kept.at(-1)?.step))] };
+  }
+
+  #traces(colours) {
+    const [measure, clock] = [this.#measure.value, this.#clock.value];
+    const curves = [...this.#loaded.values()];
+    if (curves.length === 1 && measure === "evaluation_return") {
+      const { points } = curves[0];
+      const training = line(points, clock, "train_return", "training, with exploration", faded(colours.muted, 0.45));
+      return [{ ...training, mode: "lines" }, line(points, clock, measure, "evaluation", colours.series(0))];
+    }
+    return curves.map(({ job, points }, index) =>
+      line(points, clock, measure, `#${job.id} ${job.model}`, colours.series(index)),
+    );
+  }
+
+  #draw() {
+    const [jobs, measure] = [this.#jobs, this.#measure.value];
+    if (!jobs.length) return this.#chart.say("Tick jobs below to lay their curves over each other.");
+    if (![...this.#loaded.values()].some(({ points }) => points.some((point) => point[measure] !== null))) {
+      const when = jobs.every(hasEnded) ? "was recorded" : "yet";
+      return this.#chart.say(`No ${MEASURES[measure].toLowerCase()} ${when}.`);
+    }
+    const isLoss = measure === "loss";
+    const targets = new Set(isLoss ? [] : jobs.map((job) => job.target_return).filter((target) => target !== null));
+    const units = [...new Set(jobs.map(unitOf))].join(" or ");
+    return this.#chart.draw((colours) => ({
+      traces: this.#traces(colours),
+      x: { title: this.#clock.value === "step" ? units : "Seconds of training", rangemode: "tozero" },
+      y: isLoss ? { title: "Loss", type: "log" } : { title: "Return per episode" },
+      shapes: [...targets].map((target) => targetLine(target, colours)),
+      hovermode: "x unified",
+    }));
+  }
+}

@@ -1,0 +1,99 @@
+// The form that starts a job. It checks little: the API's own words say what is wrong.
+
+import { get, getAll, send } from "../common/api.js";
+import { h } from "../common/dom.js";
+import { card, field, fields, form, jsonInput, numberInput, select, suggestions, valueOf } from "../common/widgets.js";
+
+const SOURCES = [
+  ["environment", "An environment"],
+  ["experience", "Logged experience"],
+];
+const ALGORITHMS = [
+  ["", "From the actions"],
+  ["qrdqn", "QR-DQN"],
+  ["ddpg", "DDPG"],
+];
+const PRESETS = [
+  ["default", "default"],
+  ["paper", "paper"],
+];
+
+const textInput = (attributes) => h("input", { autocomplete: "off", autocapitalize: "off", ...attributes });
+
+/** A control's name is its place in the request, such as `evaluation.every`. */
+function requestFrom(element) {
+  const request = {};
+  for (const control of element.querySelectorAll("[name]")) {
+    const value = valueOf(control);
+    const [key, inner] = control.name.split(".");
+    if (value !== undefined) request[key] = inner ? { ...request[key], [inner]: value } : value;
+  }
+  return request;
+}
+
+function advancedFields() {
+  const automatic = (name) => numberInput({ name: `evaluation.${name}`, min: 1, placeholder: "automatic" });
+  const content = [
+    fields(
+      field("Algorithm", select(ALGORITHMS, { name: "algorithm" })),
+      field("Preset", select(PRESETS, { name: "preset" })),
+      field("Start from", textInput({ name: "init_from", placeholder: "name@version" })),
+    ),
+    fields(
+      field("Evaluate every", automatic("every")),
+      field("Episodes to evaluate", automatic("episodes")),
+      field("Cap on an episode", automatic("max_steps")),
+    ),
+    field("Environment arguments", jsonInput({ name: "env_kwargs", placeholder: '{"map_name": "8x8"}' })),
+    field(
+      "Hyperparameters",
+      jsonInput({ name: "hyperparameters", placeholder: '{"gamma": 0.95, "hidden_sizes": [64, 64]}' }),
+      "JSON. Whatever is left out comes from the preset.",
+    ),
+  ];
+  return h("details", h("summary", "Advanced"), h("div", { class: "stack" }, content));
+}
+
+export async function newJobView({ page, query, signal }) {
+  const [environments, models] = await Promise.all([get("environments"), getAll("models")]);
+  const source = select(SOURCES, { name: "source", onchange: fitToSource }, query.get("source"));
+  const env = textInput({ name: "env", list: "environments", value: query.get("env") });
+  const model = textInput({ name: "model", list: "models", value: query.get("model") });
+  const steps = numberInput({ name: "steps", min: 1, placeholder: "100000" });
+
+  function fitToSource() {
+    const logged = source.value === "experience";
+    Object.assign(env, { required: !logged, placeholder: logged ? "optional, to evaluate on" : "such as CartPole-v1" });
+    Object.assign(model, {
+      required: logged,
+      placeholder: logged ? "whose experience" : "named after the environment",
+    });
+    steps.labels[0].textContent = logged ? "Updates" : "Steps";
+  }
+
+  async function start() {
+    const job = await send("POST", "jobs", requestFrom(page));
+    if (!signal.aborted) location.assign(`#/jobs/${job.id}`);
+  }
+
+  const content = form(
+    { submit: "Start job", action: start, cancel: () => location.assign("#/jobs") },
+    fields(field("Learn from", source), field("Environment", env), field("Model", model)),
+    fields(
+      field("Steps", steps),
+      field("Target return", numberInput({ name: "target_return", step: "any" }), "The job ends once it is met."),
+      field("Seed", numberInput({ name: "seed", min: 0, placeholder: "random" })),
+    ),
+    advancedFields(),
+    suggestions("environments", environments.items),
+    suggestions(
+      "models",
+      models.map(({ name }) => name),
+    ),
+  );
+  page.append(h("div", { class: "narrow stack" }, h("h1", "New job"), card(null, [], content)));
+  // A detached field has no labels.
+  if (signal.aborted) return;
+  fitToSource();
+  (env.required ? env : model).focus();
+}

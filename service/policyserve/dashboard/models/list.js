@@ -1,0 +1,39 @@
+// All models, and what each one serves.
+
+import { h, link, show, slot } from "../common/dom.js";
+import { algorithm, NOTHING, shorten, space } from "../common/format.js";
+import { keepFresh, Pager } from "../common/live.js";
+import { badge, card, empty, row, table } from "../common/widgets.js";
+
+export const versionName = (version) => (version === null ? NOTHING : `v${version}`);
+
+export function serving(model) {
+  if (model.serving_version === null) return "nothing";
+  const why = "production" in model.aliases ? badge("production", "good") : badge("best", "accent");
+  return row(versionName(model.serving_version), why);
+}
+
+export function noModels(manages) {
+  return empty("No models yet. ", manages && link("#/jobs/new", "Start a job to train one."));
+}
+
+const COLUMNS = [
+  { title: "Model", cell: (model) => link(`#/models/${model.name}`, model.name) },
+  { title: "Serves", help: "What a query to the bare name gets", cell: serving },
+  { title: "Latest", cell: (model) => versionName(model.latest_version) },
+  { title: "Environment", kind: "secondary", cell: (model) => model.env ?? NOTHING },
+  { title: "Algorithm", kind: "secondary", cell: (model) => algorithm(model.algorithm) },
+  { title: "Observations", kind: "secondary", cell: (model) => shorten(space(model.observation_space), 40) },
+  { title: "Actions", kind: "secondary", cell: (model) => shorten(space(model.action_space), 24) },
+];
+
+export async function modelsView(view) {
+  const list = slot();
+  const refresh = keepFresh(view, async () => {
+    const { items, buttons } = await pager.load();
+    show(list, items.length ? table(COLUMNS, items, (model) => model.name) : noModels(view.manages), buttons);
+  });
+  const pager = new Pager("models", refresh);
+  view.page.append(h("h1", "Models"), card(null, [], list));
+  await refresh();
+}
