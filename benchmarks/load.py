@@ -1,0 +1,59 @@
+"""Posting one JSON body to a local server over and over, with wrk."""
+
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.common import pinned
+
+# wrk itself counts only statuses from 400 up as errors, and prints rounded figures.
+_SCRIPT = """
+wrk.method = "POST"
+refused = 0
+local worker
+
+function setup(thread) worker = thread end
+function init(arguments) wrk.body = io.open(arguments[1]):read("*a") end
+function response(status) if status ~= 200 then refused = refused + 1 end end
+
+function done(summary, latency)
+  local errors = summary.errors
+  print(string.format("%d %d %d %d %d %d", summary.requests, summary.duration, latency:percentile(50),
+    latency:percentile(99), worker:get("refused"), errors.connect + errors.read + errors.write + errors.timeout))
+end
+"""
+
+
+class Request(NamedTuple):
+    url: str
+    headers: dict[str, str]
+    body: dict
+
+
+class Measurement(NamedTuple):
+    """wrk corrects percentiles for coordinated omission: a stall also counts for the requests that it held back."""
+
+    p50_us: int
+    p99_us: int
+    requests_per_s: float
+
+
+def measure(request, connections, seconds, core):
+    """Fails unless every reply was a 200."""
+    headers = [f"--header={name}: {value}" for name, value in request.headers.items()]
+    with tempfile.TemporaryDirectory() as folder:
+        script, body = Path(folder, "post.lua"), Path(folder, "body.json")
+        script.write_text(_SCRIPT)
+        body.write_text(json.dumps(request.body))
+        command = [
+            *(*pinned(core), "wrk", "--threads=1", f"--connections={connections}", f"--duration={seconds}"),
+            *("--timeout=10", "--header=Content-Type: application/json", *headers, f"--script={script}"),
+            *(request.url, "--", body),
+        ]
+        output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    replies, microseconds, p50, p99, refused, lost = map(int, output.splitlines()[-1].split())
+    if refused or lost or not replies:
+        raise RuntimeError(f"{request.url}: {replies} replies, {refused} of them not 200, and {lost} socket errors")
+    return Measurement(p50, p99, replies / microseconds * 1e6)
