@@ -6,6 +6,9 @@ os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "RAY_USAGE_STATS_ENABLED": "0", "OM
 import pytest
 from hypothesis import settings
 
+from policyserve.registry.database import Database
+from policyserve.settings import sqlite_url
+from tests.support.postgres import Postgres, programs
 from tests.support.service import INVENTORY, QUICK, TEST_ENVIRONMENTS, Service
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -34,3 +37,27 @@ def trained(service):
         return models[key]
 
     return train
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if programs() is None:
+        assert not os.environ.get("CI"), "CI must install PostgreSQL"
+        pytest.skip("PostgreSQL is not installed, so the tests that need it do not run")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def registry_url(request, tmp_path):
+    if request.param == "sqlite":
+        return sqlite_url(tmp_path / "100% a?registry.db")
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def database(registry_url):
+    database = Database(registry_url)
+    database.migrate()
+    yield database
+    database.close()

@@ -109,7 +109,7 @@ def resolve(preset: str, algorithm: str, steps: int, from_experience: bool, give
     """Every value that the job runs with. It depends on the budget and the network's size, never on the task's name."""
     values: dict[str, Any] = {
         "warmup_steps": min(500, steps // 10) if preset == "default" else steps // 50,
-        "epsilon_steps": max(min(5000, steps // 4) if preset == "default" else steps // 10, 1),
+        "epsilon_steps": max(min(2000, steps // 4) if preset == "default" else steps // 10, 1),
         "imitation": 0.0,
         "settle_steps": None,
         "settle_updates": None,

@@ -5,7 +5,6 @@ A policy is good long before its critic has converged, and training's critic als
 
 import dataclasses
 import math
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -25,10 +24,10 @@ from policyserve_trainer.learning.replay import EXPLORED, Replay
 from policyserve_trainer.rollouts import Pulse
 from policyserve_trainer.sources import fill_replay
 
-_BATCH = int(os.environ.get("X_SB", 256))
-_LEARNING_RATE = float(os.environ.get("X_SLR", 1e-3))
-_N_STEP = int(os.environ.get("X_SN", 16))
-_TAU = float(os.environ.get("X_STAU", 0.05))
+_BATCH = 256
+_LEARNING_RATE = 1e-3
+_N_STEP = 16
+_TAU = 0.05
 _USUAL_UPDATES, _MOST_UPDATES = 4000, 15_000
 # The critic's size up to which the usual number of updates takes about two seconds.
 _USUAL_PARAMETERS = 35_000

@@ -46,6 +46,8 @@ class Gate:
         except ClientDisconnect:
             return
         except Exception:
+            if "policyserve.replying" in scope:
+                raise
             _log.exception("%s %r failed", method, path)
             status, content, reply_headers = problem(path, 500, "the service has a fault; its log has the cause")
         length = (b"content-length", b"%d" % len(content))
@@ -61,6 +63,7 @@ class Gate:
 
         async def count(message: Message) -> None:
             if message["type"] == "http.response.start":
+                scope["policyserve.replying"] = True
                 route = getattr(scope.get("route"), "name", "other")
                 self._meter.record(route, ("", ""), message["status"], perf_counter() - started)
             await send(message)

@@ -1,6 +1,5 @@
 """How a learner's actions are varied while it gathers experience."""
 
-import os
 from collections.abc import Callable
 
 import numpy as np
@@ -10,7 +9,7 @@ from policyserve.spaces import Array
 from policyserve_trainer.learning.config import Config
 from policyserve_trainer.learning.state import Stateful
 
-_ZIPF = float(os.environ.get("X_ZIPF", 2))
+_HOLD_EXPONENT = 2
 
 
 def random_action(actions: ActionCodec, mask: Array | None, rng: np.random.Generator) -> Array:
@@ -45,7 +44,7 @@ class Explorer(Stateful):
         if step < config.warmup_steps:
             return 1.0
         left = max(1 - (step - config.warmup_steps) / config.epsilon_steps, 0)
-        return config.epsilon + (1 - config.epsilon) * left ** float(os.environ.get("X_POWER", 2))
+        return config.epsilon + (1 - config.epsilon) * left**2
 
     def choose(self, step: int, greedy: Callable[[], Array], mask: Array | None) -> tuple[Array, bool]:
         """Gives the encoded action, and whether it was a random one."""
@@ -54,7 +53,7 @@ class Explorer(Stateful):
             self._hold = 0
         if self._hold == 0 and rng.random() < self.epsilon(step):
             self._held = random_action(self._actions, mask, rng)
-            self._hold = min(int(rng.zipf(_ZIPF)), config.longest_hold)
+            self._hold = min(int(rng.zipf(_HOLD_EXPONENT)), config.longest_hold)
         if self._hold > 0:
             self._hold -= 1
             return self._held, True

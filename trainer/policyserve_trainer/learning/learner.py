@@ -27,15 +27,15 @@ def make_learner(codec: ObservationCodec, actions: ActionCodec, config: Config, 
 
 def copy_weights(learner: Learner) -> State:
     weights = under("normaliser", learner.normaliser.state()) | under("units", learner.critic.units.state())
-    weights["critic"] = learner.critic.network.online.parameters
+    weights["critic.parameters"] = learner.critic.network.online.parameters
     if isinstance(learner, Ddpg):
-        weights["actor"] = learner.actor.online.parameters
+        weights["actor.parameters"] = learner.actor.online.parameters
     return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in weights.items()}
 
 
 def load_weights(learner: Learner, weights: State) -> None:
     learner.normaliser.restore(within(weights, "normaliser"))
     learner.critic.units.restore(within(weights, "units"))
-    learner.critic.network.load(weights["critic"])
+    learner.critic.network.load(weights["critic.parameters"])
     if isinstance(learner, Ddpg):
-        learner.actor.load(weights["actor"])
+        learner.actor.load(weights["actor.parameters"])

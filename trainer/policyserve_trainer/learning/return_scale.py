@@ -1,17 +1,15 @@
 """The units of a critic's outputs (PopArt; van Hasselt et al., arXiv 1602.07714)."""
 
 import math
-import os
 
 from policyserve.spaces import Array
 from policyserve_trainer.learning.kernel import kernel
 from policyserve_trainer.learning.network import Mlp
 from policyserve_trainer.learning.state import Stateful
 
-_RATE = float(os.environ.get("X_RATE", 0.003))
+_RATE = 0.003
 # Where all returns are alike, their spread says nothing about how far the outputs have yet to move.
-_LEAST_SPREAD = float(os.environ.get("X_SPREAD", 0.1))
-_SHIFT = float(os.environ.get("X_SHIFT", 1))
+_LEAST_SPREAD = 0.1
 
 
 class ReturnScale(Stateful):
@@ -29,12 +27,12 @@ class ReturnScale(Stateful):
         rate = max(_RATE, 1 / self.count)
         self.mean += rate * (mean - self.mean)
         self.square += rate * (square - self.square)
-        scale = math.sqrt(max(self.square - _SHIFT * self.mean * self.mean, _LEAST_SPREAD**2 * self.square))
+        scale = math.sqrt(max(self.square - self.mean * self.mean, _LEAST_SPREAD**2 * self.square))
         if scale == 0:
             return
         for network in networks:
-            _rescale(*network.layers[-1], self.scale / scale, (self.shift - _SHIFT * self.mean) / scale)
-        self.shift, self.scale = _SHIFT * self.mean, scale
+            _rescale(*network.layers[-1], self.scale / scale, (self.shift - self.mean) / scale)
+        self.shift, self.scale = self.mean, scale
 
 
 @kernel

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import Header, Path, Query
+from fastapi import Header, Path, Query, Response
 from fastapi.sse import EventSourceResponse, format_sse_event
 
 from policyserve.api.routes import parameters
@@ -121,10 +121,10 @@ def job_metrics(
     return jobs.metrics(service.database, id, cursor, limit)[1]
 
 
-@router.get("/jobs/{id}/events", response_class=EventSourceResponse, response_model=None)
+@router.get("/jobs/{id}/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
 def job_events(
     id: JobId, service: ServiceDependency, last_event_id: Annotated[int | None, Header(ge=0, le=LARGEST_ID)] = None
-) -> EventSourceResponse:
+) -> Response:
     """`metric` events, whose id is their step, and a `job` event whenever the job changes, until it has ended."""
     jobs.get(service.database, id)
     return EventSourceResponse(_events(service, id, last_event_id), headers={"cache-control": "no-store"})

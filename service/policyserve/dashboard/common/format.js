@@ -5,17 +5,18 @@ export const NOTHING = "–";
 const orNothing = (format) => (value) => (value === null || value === undefined ? NOTHING : format(value));
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
-const significant = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
+const significant = new Intl.NumberFormat("en", { minimumSignificantDigits: 4, maximumSignificantDigits: 4 });
+const share = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 2 });
 const moment = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 export const count = orNothing(whole.format);
-export const percent = orNothing((share) => `${significant.format(Math.round(share * 1000) / 10)}%`);
+export const percent = orNothing(share.format);
 export const time = orNothing((text) => moment.format(new Date(text)));
 
 export const number = orNothing((value) => {
   const size = Math.abs(value);
   if (size >= 1e9 || (size > 0 && size < 1e-3)) return value.toExponential(2);
-  return (size >= 1000 ? whole : significant).format(value);
+  return (size >= 1000 || size === 0 ? whole : significant).format(value);
 });
 
 export const signed = orNothing((value) => (value > 0 ? "+" : "") + number(value));
@@ -32,7 +33,7 @@ export const json = (value) => JSON.stringify(value, null, 1).replace(/,\n */g, 
 
 export function action(value) {
   if (Array.isArray(value)) return `[${value.map(action).join(", ")}]`;
-  return Number.isInteger(value) ? String(value) : number(value);
+  return String(Number.isInteger(value) ? value : Number(value.toPrecision(4)));
 }
 
 export const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);

@@ -39,7 +39,7 @@ export function keepFresh({ page, signal }, draw) {
   const refresh = coalesced(async () => {
     clearTimeout(timer);
     if (signal.aborted) return;
-    let pause = IDLE_PAUSE;
+    let pause = BUSY_PAUSE;
     try {
       pause = (await draw()) ?? IDLE_PAUSE;
       show(trouble);

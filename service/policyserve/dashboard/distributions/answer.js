@@ -48,7 +48,12 @@ function headline(replies, step) {
   ]);
 }
 
-function caveats(replies, shown, total) {
+const passesOverBetterMean = ({ entries }) => {
+  const chosen = entries.find((entry) => entry.chosen);
+  return entries.some(({ mean }) => mean > chosen.mean);
+};
+
+function caveats(replies, shown, total, byRisk) {
   const unsettled = replies.filter(({ settled }) => !settled).map(({ version }) => `v${version}`);
   const gammas = new Set(replies.map(({ gamma }) => gamma));
   return [
@@ -56,6 +61,9 @@ function caveats(replies, shown, total) {
     hint(
       `The chosen action is shaded. CVaR is the mean of the worst ${[...new Set(replies.map(({ alpha }) => percent(alpha)))].join(" and ")} of outcomes. `,
       `The discount is ${[...gammas].join(" and ")}. `,
+      !byRisk &&
+        replies.some((reply) => reply.settled && passesOverBetterMean(reply)) &&
+        "A settled version keeps the choices that were evaluated, even where another action's mean comes out higher. ",
       shown < total && `These are the best ${shown} of ${total} actions. `,
       unsettled.length > 0 && `Not settled, so the distributions may lag behind the policy: ${unsettled.join(", ")}.`,
     ),
@@ -114,7 +122,7 @@ export class Answer {
     const { labels, total } = labelsToShow(all);
     const entries = all.filter(({ label }) => labels.includes(label));
     show(this.#above, failures, headline(replies, step));
-    show(this.#below, caveats(replies, labels.length, total));
+    show(this.#below, caveats(replies, labels.length, total, question.byRisk));
     show(this.numbers, card("In numbers", [], numbersTable(entries, labels, replies.length > 1)));
     await this.#chart.draw((colours) => distributionsFigure(entries, labels, step?.realised_return ?? null, colours));
   }

@@ -57,8 +57,10 @@ export function distributionsFigure(entries, labels, followed, colours) {
   }));
   const layers = [...new Map(entries.map((entry) => [entry.layer, entry])).values()];
   const outcome = {
-    name: "return that followed",
-    mode: "lines",
+    name: "followed",
+    // Plotly leaves room around markers but not around lines, and this one may be the outermost.
+    mode: "lines+markers",
+    marker: { opacity: 0 },
     line: { color: colours.text, width: 1.5, dash: "dot" },
   };
   const range = [-0.25, labels.length - 0.1];
@@ -83,7 +85,7 @@ export function distributionsFigure(entries, labels, followed, colours) {
       ticktext: labels.map((label) => `${shorten(label, 16)} `),
     },
     legend: { itemclick: false, itemdoubleclick: false },
-    height: Math.max(300, 90 + 40 * labels.length),
+    height: Math.max(300, 90 + 45 * labels.length),
   };
 }
 
@@ -104,7 +106,7 @@ export function episodeFigure(steps, at, colours) {
   return {
     traces: [
       ...(steps[0].p10 === null ? [] : band),
-      series("mean", steps[0].p10 === null ? "predicted" : "predicted, 10% to 90%", { color: colour, width: 2 }),
+      series("mean", steps[0].p10 === null ? "predicted" : "predicted, with 80% band", { color: colour, width: 2 }),
       series("realised_return", "followed", { color: colours.text, width: 1.5, dash: "dot" }),
     ],
     x: { title: "Step", tickformat: "d", dtick: steps.length < 8 ? 1 : undefined },

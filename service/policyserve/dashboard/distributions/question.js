@@ -50,12 +50,12 @@ export class Question {
     if (!discrete)
       this.#candidates.placeholder = `optional, such as ${json([model.action_space.low, model.action_space.high])}`;
     const episode = steps.length
-      ? [this.#chart.element, field("Step of the stored episode", this.#slider), this.#caption]
+      ? [this.#chart.element, field("Step", this.#slider), this.#caption]
       : hint("No environment evaluated this version, so it has no stored episode.");
-    this.element = card(
-      "Observation",
+    this.episodeCard = card("Stored episode", [], episode);
+    this.fieldsCard = card(
+      "Query",
       [],
-      episode,
       field("Observation, as JSON", this.#observation),
       discrete ? field("Action mask", this.#mask) : field("Candidate actions", this.#candidates),
       fields(field("Tail for CVaR (α)", this.#alpha), discrete && field("Choose by", this.#rule)),
@@ -90,10 +90,14 @@ export class Question {
     this.#typing = setTimeout(this.#onChange, TYPING_PAUSE);
   }
 
+  get byRisk() {
+    return this.#rule.value === "cvar";
+  }
+
   /** The body of a query, and the candidate actions apart. It throws where a field is not JSON. */
   read() {
     const alpha = valueOf(this.#alpha);
-    const risk = this.#rule.value ? { alpha: alpha ?? DEFAULT_ALPHA } : undefined;
+    const risk = this.byRisk ? { alpha: alpha ?? DEFAULT_ALPHA } : undefined;
     const body = { observation: valueOf(this.#observation), action_mask: valueOf(this.#mask), alpha, risk };
     return { body, candidates: valueOf(this.#candidates) };
   }
@@ -102,7 +106,7 @@ export class Question {
     const { step } = this;
     if (!this.#steps.length) return;
     const words = step
-      ? `Step ${step.step}: it took action ${action(step.action)} for a reward of ${number(step.reward)}.`
+      ? `At step ${step.step} it took action ${action(step.action)} for a reward of ${number(step.reward)}.`
       : "This is your own observation. Move the slider to return to the episode.";
     show(this.#caption, hint(words));
     await this.#chart.draw((colours) => episodeFigure(this.#steps, step?.step ?? null, colours));

@@ -32,7 +32,7 @@ export async function distributionsView({ page, query, signal, manages }) {
     ),
   );
   const version = versionInput({ value: query.get("version"), placeholder: usual, onchange: load });
-  const against = versionInput({ value: query.get("against"), placeholder: "number or alias", onchange: load });
+  const against = versionInput({ value: query.get("against"), placeholder: "optional", onchange: load });
   const openModel = ({ target }) => location.assign(withQuery("#/distributions", { model: target.value }));
   const picker = select(
     models.map((other) => [other.name, other.name]),
@@ -61,7 +61,10 @@ export async function distributionsView({ page, query, signal, manages }) {
     shown = new AbortController();
     question = new Question({ model, versions, steps, signal: shown.signal, onChange: redraw, earlier: question });
     answer = new Answer(model, versions, shown.signal);
-    results.replaceChildren(h("div", { class: "beside" }, question.element, answer.element), answer.numbers);
+    results.replaceChildren(
+      h("div", { class: "beside" }, question.episodeCard, answer.element, question.fieldsCard),
+      answer.numbers,
+    );
     await draw();
   }
 

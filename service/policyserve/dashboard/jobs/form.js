@@ -57,16 +57,16 @@ function advancedFields() {
 export async function newJobView({ page, query, signal }) {
   const [environments, models] = await Promise.all([get("environments"), getAll("models")]);
   const source = select(SOURCES, { name: "source", onchange: fitToSource }, query.get("source"));
-  const env = textInput({ name: "env", list: "environments", value: query.get("env") });
+  const env = textInput({ name: "env", list: "environments" });
   const model = textInput({ name: "model", list: "models", value: query.get("model") });
   const steps = numberInput({ name: "steps", min: 1, placeholder: "100000" });
 
   function fitToSource() {
     const logged = source.value === "experience";
-    Object.assign(env, { required: !logged, placeholder: logged ? "optional, to evaluate on" : "such as CartPole-v1" });
+    Object.assign(env, { required: !logged, placeholder: logged ? "optional" : "such as CartPole-v1" });
     Object.assign(model, {
       required: logged,
-      placeholder: logged ? "whose experience" : "named after the environment",
+      placeholder: logged ? "whose experience" : "optional",
     });
     steps.labels[0].textContent = logged ? "Updates" : "Steps";
   }

@@ -26,13 +26,15 @@ export function progress(job) {
 }
 
 function askToResume(job, onChange) {
-  const total = numberInput({
-    min: job.step + 1,
-    value: job.step < job.steps ? job.steps : 2 * job.step,
-    required: true,
-  });
+  const finished = job.state === "succeeded";
+  const suggested = finished && job.step >= job.steps ? 2 * job.step : job.steps;
+  const total = numberInput({ min: 1, value: suggested, required: true });
   const unit = unitOf(job).toLowerCase();
-  const action = () => send("POST", `jobs/${job.id}/resume`, { steps: valueOf(total) }).then(onChange);
+  function action() {
+    // A job that was stopped at its last step still has to settle, and would refuse its own total as a new one.
+    const body = finished || valueOf(total) !== job.steps ? { steps: valueOf(total) } : {};
+    return send("POST", `jobs/${job.id}/resume`, body).then(onChange);
+  }
   confirmFirst(
     { title: `Resume job ${job.id}`, submit: "Resume", action },
     field(`Total ${unit}`, total, `It has done ${count(job.step)} ${unit}, which count towards the total.`),

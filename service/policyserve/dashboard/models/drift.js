@@ -85,8 +85,7 @@ export class Drift {
     const experience = await get(`${modelPath(this.#name)}/experience`, { from });
     const { episodes, steps, versions } = experience;
     this.element.hidden = !episodes && !days;
-    const reading =
-      versions.length > 0 && " Realised returns that move away from the predictions mean that the task has changed.";
+    const reading = versions.length > 0 && " A gap that opens and stays open suggests that the task has changed.";
     show(this.#summary, hint(`${count(episodes)} episodes, ${count(steps)} steps.`, reading));
     show(this.#totals, versions.length > 0 && table(columnsFor(experience.days), versions.toReversed()));
     if (versions.length) await this.#chart.draw((colours) => figure(experience, colours));

@@ -8,7 +8,7 @@ import { actionButton, badge, row, table } from "../common/widgets.js";
 import { promoteButton } from "./promotion.js";
 
 const MOST_WHISKERS = 60;
-const aside = (text) => h("span", { class: "hint" }, text);
+const aside = (text) => h("span", { class: "hint secondary" }, text);
 
 function name(model, { version, settled }) {
   const aliases = Object.keys(model.aliases).filter((alias) => model.aliases[alias] === version);
@@ -35,7 +35,7 @@ const EVALUATION_COLUMNS = [
   },
   ...[50, 80].map((width) => ({
     title: `In ${width}%`,
-    kind: "number",
+    kind: "number secondary",
     help: `The share of realised returns within the predicted central ${width}% interval. Ideally ${width}%`,
     cell: ({ evaluation }) => percent(evaluation?.calibration[`coverage_${width}`]),
   })),
@@ -91,7 +91,7 @@ export function scoresFigure(model, scored, colours) {
   const few = scored.length <= MOST_WHISKERS;
   const points = (label, belongs, marker) => {
     const versions = scored.filter(belongs);
-    const spread = versions.map(({ evaluation }) => evaluation.std_return);
+    const spread = versions.map(({ evaluation }) => evaluation.std_return / Math.sqrt(evaluation.episodes));
     return {
       name: label,
       x: versions.map(({ version }) => version),
@@ -105,7 +105,7 @@ export function scoresFigure(model, scored, colours) {
   const ring = { color: colours.good, size: 15, symbol: "circle-open", line: { width: 2 } };
   return {
     traces: [
-      points(few ? "mean ± standard deviation" : "mean", (version) => version.task === task, {
+      points(few ? "mean ± standard error" : "mean", (version) => version.task === task, {
         color: colours.series(0),
       }),
       points("another task", (version) => version.task !== task, { color: colours.muted }),

@@ -1,0 +1,136 @@
+"""What holds for the page as a whole: tokens, working offline, phones and dark mode."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.dashboard.browser import traces
+from tests.support.service import Service, eventually
+
+FULL_TOKEN, QUERY_TOKEN = "the-token-for-everything", "the-token-for-queries"
+DISTRIBUTIONS = "Return distribution of each action"
+
+
+@pytest.fixture(scope="module")
+def guarded(browser, service, tmp_path_factory):
+    """A second API over the shared registry, which asks for tokens."""
+    settings = {
+        "token": FULL_TOKEN,
+        "query_token": QUERY_TOKEN,
+        "database_url": f"sqlite:///{service.home}/registry.db",
+    }
+    with Service(tmp_path_factory.mktemp("guarded") / "home", "--no-trainer", "--workers", 1, **settings) as running:
+        yield running
+
+
+@pytest.fixture
+def every_view(page, service, trained):
+    """Opens each view in turn, and gives its name once it is drawn."""
+    model = trained("Inventory-v0")
+    job = service.versions(model)[0]["job"]
+    signs = {
+        f"jobs?chart={job}": page.locator(".scatterlayer .trace"),
+        "jobs/new": page.get_by_role("button", name="Start job"),
+        f"jobs/{job}": page.locator(".scatterlayer .trace"),
+        "models": page.get_by_role("columnheader", name="Serves"),
+        f"models/{model}": page.get_by_role("button", name="Download"),
+        f"distributions?model={model}&against=latest": page.get_by_role("img", name=DISTRIBUTIONS).locator(".trace"),
+    }
+
+    def visit():
+        for view, sign in signs.items():
+            page.goto(f"/#/{view}")
+            expect(sign.first).to_be_attached()
+            yield view
+
+    return visit()
+
+
+def requested_urls(page):
+    urls = []
+    page.on("request", lambda request: urls.append(request.url))
+    return urls
+
+
+def enter_token(page, token):
+    page.get_by_label("Token", exact=True).fill(token)
+    page.get_by_role("button", name="Continue").click()
+
+
+def test_the_token_is_asked_for_and_kept_out_of_urls(page, guarded, refusals):
+    refusals.add(401)
+    urls = requested_urls(page)
+    page.goto(guarded.url)
+    enter_token(page, "wrong ✓")
+    expect(page.get_by_role("alert")).to_have_text("The service refused that token.")
+    enter_token(page, FULL_TOKEN)
+    expect(page.get_by_role("link", name="New job")).to_be_visible()
+    page.reload()
+    expect(page.get_by_role("link", name="New job")).to_be_visible()
+    assert page.evaluate("[Object.values(sessionStorage), localStorage.length]") == [[FULL_TOKEN], 0]
+    assert not any(FULL_TOKEN in url for url in [*urls, page.url])
+
+    page.get_by_role("button", name="Forget token").click()
+    expect(page.get_by_label("Token", exact=True)).to_be_visible()
+    assert page.evaluate("sessionStorage.length") == 0
+
+
+def test_the_query_token_sees_models_and_is_told_what_it_may_not(page, guarded, trained, refusals):
+    refusals.update({401, 403})
+    page.goto(f"{guarded.url}/#/models/{trained('Inventory-v0')}")
+    enter_token(page, QUERY_TOKEN)
+    expect(page.get_by_role("columnheader", name="Bias")).to_be_visible()
+    expect(page.get_by_role("status")).to_contain_text("may not promote, download or see logged experience")
+    expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
+    page.get_by_role("main").get_by_role("link", name="Distributions").click()
+    assert "followed" in traces(page, DISTRIBUTIONS)
+    page.get_by_role("link", name="Jobs").click()
+    expect(page.get_by_role("status")).to_contain_text("may not see or start jobs")
+
+
+def test_nothing_is_requested_from_another_origin(page, service, every_view):
+    urls = requested_urls(page)
+    assert len(list(every_view)) == 6
+    page.get_by_role("link", name="API").click()
+    expect(page.get_by_text("/v1/environments")).to_be_visible()
+    assert {f"{service.url}/assets/plotly/plotly.min.js", f"{service.url}/openapi.json"} <= set(urls)
+    assert [url for url in urls if not url.startswith((f"{service.url}/", "data:"))] == []
+
+
+def test_a_phone_needs_no_sideways_scrolling(page, every_view):
+    page.set_viewport_size({"width": 360, "height": 740})
+    overflow = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
+    assert [view for view in every_view if page.evaluate(overflow) > 0] == []
+
+
+def test_charts_follow_the_colour_scheme(page, trained):
+    page.goto(f"/#/distributions?model={trained('Inventory-v0')}")
+    traces(page, DISTRIBUTIONS)
+    paper = page.get_by_role("img", name=DISTRIBUTIONS).locator("svg").first
+    card = page.get_by_role("region", name="Return distributions")
+    background = "element => getComputedStyle(element).backgroundColor"
+    light = paper.evaluate(background)
+    page.emulate_media(color_scheme="dark")
+    eventually(lambda: light != paper.evaluate(background) == card.evaluate(background))
+
+
+def test_chart_labels_stay_text(page):
+    markup = "<b>bold</b> &amp; <a href='#'>linked</a>"
+    page.goto("/#/models")
+    draw = """async (label) => {
+        const { Chart } = await import("./dashboard/common/chart.js");
+        const chart = new Chart("probe", new AbortController().signal);
+        document.body.append(chart.element);
+        const y = { tickvals: [1], ticktext: [label] };
+        await chart.draw(() => ({ traces: [{ name: label, x: [1], y: [1] }], x: { title: label }, y }));
+    }"""
+    page.evaluate(draw, markup)
+    expect(page.locator(".legendtext, .xtitle, .ytick text")).to_have_text([markup] * 3)
+
+
+def test_a_lost_service_is_reported_until_it_is_back(page, refusals):
+    refusals.add(503)
+    page.route("**/v1/models?*", lambda route: route.fulfill(status=503, json={"detail": "the registry is away"}))
+    page.goto("/#/models")
+    expect(page.get_by_role("alert")).to_have_text("the registry is away")
+    page.unroute_all()
+    expect(page.get_by_role("alert")).to_have_count(0)

@@ -1,0 +1,41 @@
+"""The training loop in this process, without a registry."""
+
+from dataclasses import dataclass
+
+import tests.support.environments  # noqa: F401
+from policyserve.client.local import LocalPolicy
+from policyserve.specs import JobSpec
+from policyserve_trainer.assembly import Limits, assemble
+from policyserve_trainer.control import Control
+from policyserve_trainer.events import Checkpoint, Outcome
+from policyserve_trainer.loop import Training
+
+
+@dataclass
+class Run:
+    training: Training
+    events: list
+
+    def of(self, kind):
+        return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def last(self):
+        return self.of(Checkpoint)[-1]
+
+    @property
+    def outcome(self):
+        return self.of(Outcome)[0]
+
+    @property
+    def policy(self):
+        return LocalPolicy(self.last.file)
+
+
+def build(env, log=None, start=None, limits=None, **spec):
+    return assemble(JobSpec.model_validate({"env": env, "seed": 0} | spec), limits or Limits(), Control(), log, start)
+
+
+def train(env, **spec):
+    training = build(env, **spec).training
+    return Run(training, list(training.run()))

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import torch
+
+from policyserve.policy.file import Policy
+from policyserve_trainer.learning.normaliser import CLIP
+from tests.support.autograd import mean_of, mlp, parameters
+from tests.support.service import QUICK
+from tests.support.training import build
+
+
+def trained(env, **spec):
+    assembled = build(env, steps=400, hyperparameters=QUICK | {"hidden_sizes": [24, 40], "settle": False}, **spec)
+    list(assembled.training.run())
+    learner, replay = assembled.training.learner, assembled.training.source.replay
+    rows = replay.observations[:70] + learner.normaliser.origin
+    return assembled.blueprint, learner, rows, Policy(assembled.blueprint.export(learner))
+
+
+def features(blueprint, normaliser, rows):
+    parts = []
+    for leaf in blueprint.observations.leaves:
+        columns = blueprint.observations.columns[leaf.name]
+        values = torch.tensor(rows[:, columns])
+        if leaf.categorical:
+            counts = leaf.high - leaf.low + 1
+            parts += [torch.eye(n)[values[:, k].long() - leaf.low[k]] for k, n in enumerate(counts)]
+        elif normaliser.enabled:
+            mean, squares = normaliser.moments[:, columns]
+            scores = (values - torch.tensor(mean + normaliser.origin[columns])) / torch.tensor(
+                squares / normaliser.count
+            ).sqrt()
+            parts.append(scores.nan_to_num(0).clamp(-CLIP, CLIP))
+        else:
+            parts.append(values)
+    return torch.cat(parts, 1).double()
+
+
+@pytest.mark.parametrize(
+    ("env", "preset"),
+    [
+        ("CartPole-v1", "default"),
+        ("CartPole-v1", "paper"),
+        ("Shifted-v0", "default"),
+        ("Pendulum-v1", "paper"),
+        ("Nested-v0", "default"),
+    ],
+)
+def test_onnx_output_equals_torch(env, preset):
+    blueprint, learner, rows, policy = trained(env, preset=preset)
+    prediction, critic, config = policy.predict(policy.feeds(rows, None)), learner.critic, blueprint.config
+    inputs = features(blueprint, learner.normaliser, rows)
+    with torch.no_grad():
+        if hasattr(learner, "actor"):
+            encoded = mlp(parameters(learner.actor.online), inputs, False).tanh()
+            inputs = torch.cat([inputs, encoded], 1)
+        outputs = mlp(parameters(critic.network.online), inputs, config.layer_norm).view(len(rows), critic.heads, -1)
+        outputs = outputs * critic.units.scale + critic.units.shift
+        if not hasattr(learner, "actor"):
+            encoded = mean_of(outputs, config).argmax(1, keepdim=True)
+    np.testing.assert_allclose(prediction.action, blueprint.actions.decode(encoded.numpy()), atol=1e-4)
+    np.testing.assert_allclose(prediction.mean, mean_of(outputs, config), atol=1e-3)
+    if critic.quantiles:
+        np.testing.assert_allclose(prediction.quantiles, outputs[..., : critic.quantiles].sort().values, atol=1e-3)
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "Nested-v0"])
+def test_a_row_has_the_same_bits_in_any_batch(env):
+    _, _, rows, policy = trained(env)
+    whole = policy.predict(policy.feeds(rows, None))
+    for size in (1, 2, 5, 33):
+        for start in range(0, len(rows), size):
+            part = slice(start, start + size)
+            feeds = policy.feeds(rows[part], None)
+            assert np.array_equal(policy.act(feeds), whole.action[part])
+            assert all(np.array_equal(a, b[part]) for a, b in zip(policy.predict(feeds)[:3], whole[:3], strict=True))

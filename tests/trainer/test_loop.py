@@ -1,0 +1,108 @@
+import pytest
+
+from policyserve.errors import InvalidInput
+from policyserve_trainer import archive
+from policyserve_trainer.assembly import Limits
+from policyserve_trainer.events import Checkpoint, Outcome, Point, Progress, Snapshot
+from tests.support.service import QUICK
+from tests.support.training import build, train
+
+
+@pytest.mark.parametrize(
+    ("env", "preset"), [("CartPole-v1", "default"), ("Pendulum-v1", "default"), ("Pendulum-v1", "paper")]
+)
+def test_a_run_restored_from_any_snapshot_ends_with_the_same_file(env, preset):
+    spec = {
+        "steps": 1200,
+        "preset": preset,
+        "hyperparameters": QUICK | {"buffer_size": 500},
+        "evaluation": {"every": 350},
+    }
+    unbroken = train(env, **spec)
+    first, saved = build(env, **spec).training, None
+    for event in first.run():
+        if isinstance(event, Progress) and event.step > 500:
+            first.control.stop(wants_version=True)
+            first.control.allow(60)
+        if isinstance(event, Snapshot):
+            saved = archive.pack(event.state)
+    assert 500 < first.step < 1200
+    second = build(env, **spec).training
+    second.restore(archive.unpack(saved))
+    assert [event.file for event in second.run() if isinstance(event, Checkpoint)][-1] == unbroken.last.file
+    assert train(env, **spec | {"seed": 1}).last.file != unbroken.last.file
+
+
+def test_an_observation_that_is_changed_in_place_is_copied():
+    run = train("InPlace-v0", steps=6, hyperparameters=QUICK)
+    replay = run.training.source.replay
+    assert replay.observations[:, 0].tolist() == [0, 1, 2, 0, 1, 2]
+    assert replay.next_observations[:, 0].tolist() == [1, 2, 3, 1, 2, 3]
+    assert run.last.episode.observations[:4, 0].tolist() == [0, 1, 2, 3]
+
+
+def test_evaluation_is_capped_without_a_time_limit():
+    assert train("Unlimited-v0", steps=50, hyperparameters=QUICK).last.evaluation.mean_return == 1000
+
+
+def test_a_score_that_fresh_seeds_refute_neither_ends_the_job_nor_is_registered_early():
+    run = train("Gamble-v0", steps=1200, hyperparameters=QUICK, evaluation={"every": 400, "episodes": 1})
+    lucky = run.last.evaluation.mean_return
+    assert lucky > 3.5, "the first fixed seed pays the risky arm more than its mean of 3"
+    run = train(
+        "Gamble-v0", steps=1200, hyperparameters=QUICK, evaluation={"every": 400, "episodes": 1}, target_return=lucky
+    )
+    assert (run.training.step, run.outcome.target_reached) == (1200, False)
+    assert sum(point.evaluation_return == lucky for point in run.of(Point)) > 1
+    assert [
+        checkpoint.metadata.settled for checkpoint in run.of(Checkpoint) if checkpoint.evaluation.mean_return == lucky
+    ] == [True]
+
+
+def test_a_stop_cuts_an_episode_that_will_not_end_and_records_it():
+    training, events = build("Unlimited-v0", steps=10**6, hyperparameters=QUICK).training, []
+    for event in training.run():
+        events.append(event)
+        if isinstance(event, Progress) and not training.control.stopping:
+            training.control.stop(wants_version=True)
+            training.control.allow(0)
+    assert [type(event) for event in events if not isinstance(event, Progress | Point)] == [
+        Snapshot,
+        Checkpoint,
+        Outcome,
+    ]
+    assert (training.cut_episodes, events[-1].finished) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("env", "spec", "words"),
+    [
+        ("Unbounded-v0", {}, "action dimension 1 .* finite bounds"),
+        ("Unbounded-v0", {"env_kwargs": {"bound": 3.4e38}}, "action dimension 1"),
+        ("Unsupported-v0", {"env_kwargs": {"kind": "pixels"}}, "pixel observations"),
+        ("Unsupported-v0", {"env_kwargs": {"kind": "text"}}, "Text.* is not supported"),
+        ("Unsupported-v0", {"env_kwargs": {"kind": "binary"}}, "multi_binary are not supported"),
+        ("Unsupported-v0", {"env_kwargs": {"kind": "many"}}, "1,024 combinations"),
+        ("Wide-v0", {"env_kwargs": {"inputs": 4097}}, "4,097 values .* 4,096"),
+        ("CartPole-v1", {"algorithm": "ddpg"}, 'set algorithm to "qrdqn"'),
+        ("Pendulum-v1", {"algorithm": "qrdqn"}, 'set algorithm to "ddpg"'),
+        ("CartPole-v1", {"hyperparameters": {"noise": 0.1}}, "noise does not apply to qrdqn"),
+        ("Wide-v0", {"steps": 10**6, "limits": Limits(memory_bytes=2**30)}, "GiB .* lower buffer_size"),
+    ],
+)
+def test_what_cannot_be_trained_is_refused_with_the_reason(env, spec, words):
+    with pytest.raises(InvalidInput, match=words):
+        build(env, **spec)
+
+
+@pytest.mark.parametrize(
+    ("env", "preset"), [("CartPole-v1", "default"), ("Pendulum-v1", "default"), ("Pendulum-v1", "paper")]
+)
+def test_a_huge_learning_rate_never_yields_a_policy_that_is_not_finite(env, preset):
+    with pytest.raises(FloatingPointError, match="not finite"):
+        train(env, steps=3000, preset=preset, hyperparameters=QUICK | {"learning_rate": 1e6, "hidden_sizes": [32, 32]})
+
+
+def test_the_default_target_is_the_environments_own_only_without_a_budget():
+    assert build("CartPole-v1").spec.target_return == 475
+    assert build("CartPole-v1", steps=1000).spec.target_return is None
