@@ -6,6 +6,7 @@ os.environ |= {"ORT_DISABLE_TELEMETRY": "1", "RAY_USAGE_STATS_ENABLED": "0", "OM
 import pytest
 from hypothesis import settings
 
+from policyserve import Client
 from policyserve.registry.database import Database
 from policyserve.settings import sqlite_url
 from tests.support.postgres import Postgres, programs
@@ -21,6 +22,12 @@ def service(tmp_path_factory):
     modules = ("--env-module", TEST_ENVIRONMENTS, "--env-module", INVENTORY)
     with Service(tmp_path_factory.mktemp("shared") / "home", *modules, "--max-jobs", 2) as running:
         yield running
+
+
+@pytest.fixture
+def client(service):
+    with Client(service.url) as connected:
+        yield connected
 
 
 @pytest.fixture(scope="session")

@@ -91,7 +91,7 @@ def test_from_a_new_job_to_a_distribution(page, service, model_name):
     page.get_by_label("Compare with").fill("latest")
     page.keyboard.press("Enter")
     eventually(lambda: {f"v{before}", f"v{newest}"} <= traces(page, DISTRIBUTIONS).keys())
-    expect(page.get_by_label("Observation, as JSON")).to_have_value("[0.5, 1, -0.1, 0.3]")
+    expect(page.get_by_label("Observation, as JSON")).to_have_value(json.dumps(observation))
 
 
 def test_a_job_is_resumed_with_a_new_total_and_deleted(page, service, model_name):

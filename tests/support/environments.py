@@ -61,6 +61,14 @@ class Gamble(OneStep):
         return 1.0 if action else self.np_random.normal(3, 4)
 
 
+@registered()
+class Lucky(OneStep):
+    """It pays only on the first seed of every evaluation."""
+
+    def pay(self, action):
+        return float(self.np_random_seed == 1_000_000_000)
+
+
 @registered(limit=5)
 class Endless(OneStep):
     terminates = False

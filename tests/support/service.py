@@ -41,6 +41,14 @@ def variables(**settings):
     return inherited | {f"POLICYSERVE_{name.upper()}": str(value) for name, value in settings.items()}
 
 
+def run_command(*arguments, code=0, stdin=None, **settings):
+    """A finished `policyserve` command, which must have this exit code."""
+    command = [COMMAND, *map(str, arguments)]
+    done = subprocess.run(command, env=variables(**settings), input=stdin, capture_output=True, text=True, timeout=180)
+    assert done.returncode == code, done.stderr
+    return done
+
+
 class Service:
     """Use it as a context manager. `settings` become POLICYSERVE_* variables, and `prefix` goes before the command."""
 

@@ -46,17 +46,11 @@ def test_evaluation_is_capped_without_a_time_limit():
 
 
 def test_a_score_that_fresh_seeds_refute_neither_ends_the_job_nor_is_registered_early():
-    run = train("Gamble-v0", steps=1200, hyperparameters=QUICK, evaluation={"every": 400, "episodes": 1})
-    lucky = run.last.evaluation.mean_return
-    assert lucky > 3.5, "the first fixed seed pays the risky arm more than its mean of 3"
-    run = train(
-        "Gamble-v0", steps=1200, hyperparameters=QUICK, evaluation={"every": 400, "episodes": 1}, target_return=lucky
-    )
-    assert (run.training.step, run.outcome.target_reached) == (1200, False)
-    assert sum(point.evaluation_return == lucky for point in run.of(Point)) > 1
-    assert [
-        checkpoint.metadata.settled for checkpoint in run.of(Checkpoint) if checkpoint.evaluation.mean_return == lucky
-    ] == [True]
+    evaluation = {"every": 400, "episodes": 1}
+    run = train("Lucky-v0", steps=1200, hyperparameters=QUICK, evaluation=evaluation, target_return=0.5)
+    assert (run.training.step, run.outcome.target_reached, run.outcome.test_return) == (1200, False, 0)
+    assert [point.evaluation_return for point in run.of(Point)].count(1) == 3
+    assert [checkpoint.metadata.settled for checkpoint in run.of(Checkpoint)] == [True]
 
 
 def test_a_stop_cuts_an_episode_that_will_not_end_and_records_it():

@@ -13,13 +13,23 @@ from policyserve.api import inference
 from policyserve.api.routes import parameters
 from policyserve.api.routes.parameters import Selector, documented_body
 from policyserve.api.service import Service, ServiceDependency
-from policyserve.errors import Unavailable
+from policyserve.errors import STATUS_CODES, Unavailable
 from policyserve.spaces import Value
 from policyserve.specs import Share
 from policyserve.views import View
 
 router = parameters.router("/v1/models", "queries")
-protocol = APIRouter(prefix="/v2", tags=["open inference protocol"])
+
+
+class ProtocolError(BaseModel):
+    error: str
+
+
+protocol = APIRouter(
+    prefix="/v2",
+    tags=["open inference protocol"],
+    responses={status: {"model": ProtocolError} for status in STATUS_CODES.values()},
+)
 
 Reference = Annotated[
     str, Path(description="name, name@7, name@best, name@latest or name@ALIAS", examples=["cartpole-v1"])

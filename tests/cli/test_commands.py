@@ -1,0 +1,66 @@
+import hashlib
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.service import COMMAND, QUICK, free_port, run_command, variables
+
+SMALL = [f"--set={name}={json.dumps(value)}" for name, value in QUICK.items()]
+
+
+@pytest.fixture
+def run(service):
+    return lambda *arguments, **options: run_command(*arguments, url=service.url, **options)
+
+
+def test_help_loads_nothing_heavy():
+    script = (
+        "import sys; from policyserve.cli.main import app; app(['--help'], standalone_mode=False); print(*sys.modules)"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "rollback" in output and not {"numpy", "httpx", "pydantic", "rich"} & set(output)
+
+
+def test_from_training_to_an_exported_file(service, run, tmp_path):
+    job = json.loads(run("train", "CartPole-v1", "--model=cli", "--steps=100", "--seed=0", "--json", *SMALL).stdout)
+    assert job == service.get(f"/v1/jobs/{job['id']}") and job["state"] == "succeeded"
+    assert run("jobs", "--model=cli").stdout.splitlines()[1].split()[:3] == [str(job["id"]), "succeeded", "cli"]
+    assert run("promote", "cli@1").stdout == "cli@production is now version 1.\n"
+    assert json.loads(run("promote", "cli", "2", "--json").stdout)["previous_version"] == 1
+    assert run("rollback", "cli").stdout == "cli@production is now version 1.\n"
+    assert [line.split()[-1] for line in run("models", "cli").stdout.splitlines()] == ["ALIASES", "production", "best"]
+    assert "production=1" in run("models").stdout
+
+    reply = service.post("/v1/models/cli/act", {"observation": [-1, 0, 0, 0]})
+    assert json.loads(run("act", "cli", "[-1,0,0,0]", "--json").stdout) == reply
+    assert json.loads(run("act", "cli", "-", stdin="[[-1,0,0,0],[-1,0,0,0]]").stdout) == [reply["action"]] * 2
+    run("export", "cli", tmp_path / "cli.onnx")
+    assert hashlib.sha256((tmp_path / "cli.onnx").read_bytes()).hexdigest() == service.versions("cli")[0]["sha256"]
+
+
+def test_ctrl_c_leaves_the_job_running_and_says_how_to_stop_it(service, run):
+    command = [COMMAND, "train", "CartPole-v1", "--model=left", "--steps=1000000", "--seed=0", *SMALL]
+    with subprocess.Popen(command, env=variables(url=service.url), stderr=subprocess.PIPE, text=True) as process:
+        job = int(process.stderr.readline().split()[2].rstrip(","))
+        service.wait(job, lambda job: job["step"])
+        process.send_signal(signal.SIGINT)
+        assert f"policyserve stop {job}" in process.stderr.read() and process.wait() == 130
+    stopped = json.loads(run("stop", job, "--json").stdout)
+    assert stopped["state"] == "stopped"
+    assert "is succeeded" in run("resume", job, "--steps", stopped["step"] + 100).stdout
+
+
+def test_failures_have_a_plain_message_and_an_exit_code(run):
+    faulty = ("train", "Faulty-v0", "--model=cli-faulty", "--env-kwarg=fault=raise", "--env-kwarg=at=5")
+    for arguments, code, words in (
+        (faulty, 1, "RuntimeError: the pump"),
+        (("train", "CartPole-v1", "--set=gama=0.9"), 1, "hyperparameters.gama: unknown key"),
+        (("act", "nothing", "[0]"), 1, "there is no model named nothing"),
+        (("act", "nothing", "[0,"), 2, "the observation is not JSON"),
+        (("jobs", f"--url=127.0.0.1:{free_port()}"), 1, "start `policyserve serve`"),
+    ):
+        errors = run(*arguments, code=code).stderr
+        assert words in errors and "Traceback" not in errors
