@@ -1,17 +1,21 @@
 """What the benchmarks share: a throwaway service, pinning, and saving results."""
 
+import argparse
 import contextlib
+import itertools
 import json
 import os
 import platform
 import tempfile
 from pathlib import Path
 
+from policyserve import Client
 from policyserve.cli.common import print_table
-from tests.support.service import ROOT, Service
+from tests.support.service import ENDED, ROOT, Service, eventually
 
 PEERS = ROOT / ".venv-peers"
 OUT = ROOT / "benchmarks" / "out"
+_MODELS = itertools.count()
 
 
 def pinned(core):
@@ -22,6 +26,31 @@ def pinned(core):
 def temporary_service(*options, **settings):
     with tempfile.TemporaryDirectory() as folder, Service(Path(folder, "home"), *options, **settings) as service:
         yield service
+
+
+def run_parts(description, **parts):
+    """Run the parts that the command line names, or all of them. Each gives rows, which are saved under its name."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", metavar="|".join(parts))
+    chosen = parser.parse_args().parts or parts
+    if unknown := set(chosen) - set(parts):
+        parser.error(f"there is no part {unknown.pop()}")
+    for name in chosen:
+        save(name, list(parts[name]()))
+
+
+def train_all(service, specs):
+    """Queue them all, and give the ended jobs. It looks seldom, to leave the cores to them."""
+    jobs = [service.submit(**{"model": f"m{next(_MODELS)}"} | spec) for spec in specs]
+
+    def ended(job):
+        return (found := service.get(f"/v1/jobs/{job}"))["state"] in ENDED and found
+
+    return [eventually(lambda job=job: ended(job), seconds=3600, pause=0.5) for job in jobs]
+
+
+def client_of(service):
+    return Client(service.url, service.http.headers.get("authorization", "").removeprefix("Bearer "))
 
 
 def hardware():

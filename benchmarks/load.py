@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,12 @@ refused = 0
 local worker
 
 function setup(thread) worker = thread end
-function init(arguments) wrk.body = io.open(arguments[1]):read("*a") end
+local prepared, sent = {}, 0
+function init(arguments)
+  wrk.body = io.open(arguments[1]):read("*a")
+  for index = 2, math.max(#arguments, 2) do prepared[index - 1] = wrk.format(nil, arguments[index]) end
+end
+function request() sent = sent + 1 return prepared[sent % #prepared + 1] end
 function response(status) if status ~= 200 then refused = refused + 1 end end
 
 function done(summary, latency)
@@ -30,6 +36,8 @@ class Request(NamedTuple):
     url: str
     headers: dict[str, str]
     body: dict
+    paths: Sequence[str] = ()
+    """Paths to take in turn, instead of the URL's own."""
 
 
 class Measurement(NamedTuple):
@@ -50,7 +58,7 @@ def measure(request, connections, seconds, core):
         command = [
             *(*pinned(core), "wrk", "--threads=1", f"--connections={connections}", f"--duration={seconds}"),
             *("--timeout=10", "--header=Content-Type: application/json", *headers, f"--script={script}"),
-            *(request.url, "--", body),
+            *(request.url, "--", body, *request.paths),
         ]
         output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     replies, microseconds, p50, p99, refused, lost = map(int, output.splitlines()[-1].split())

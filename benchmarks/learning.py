@@ -1,0 +1,78 @@
+"""The default preset on the ten tasks and in other units, and the paper preset. One job runs on each core."""
+
+import math
+import os
+from statistics import median
+
+from benchmarks.common import client_of, run_parts, temporary_service, train_all
+from benchmarks.tasks import TASKS
+from tests.support.service import TEST_ENVIRONMENTS
+from tests.support.truth import acting, scores
+
+SEEDS = range(5)
+UNITS = {
+    "as they are": {},
+    "rewards x 0.001": {"reward_scale": 0.001},
+    "rewards x 1,000": {"reward_scale": 1000},
+    "observations x 10,000 + 10,000": {"observation_scale": 10_000, "observation_shift": 10_000},
+}
+
+
+def busy_service():
+    return temporary_service("--max-jobs", os.cpu_count(), "--env-module", TEST_ENVIRONMENTS)
+
+
+def request(env, seed, **fields):
+    return {"env": env, "seed": seed, "steps": TASKS[env].steps, "target_return": TASKS[env].target} | fields
+
+
+def summary(jobs):
+    """Solved means that the job met its target and confirmed it on fresh seeds."""
+    return {
+        "solved": f"{sum(job['target_reached'] for job in jobs)}/{len(jobs)}",
+        "steps": median(job["step"] if job["target_reached"] else math.inf for job in jobs),
+        "train_seconds": round(median(job["train_seconds"] for job in jobs), 1),
+    }
+
+
+def evaluation_share(job):
+    return job["evaluation_seconds"] / sum(job[f"{part}_seconds"] for part in ("train", "evaluation", "settling"))
+
+
+def tasks():
+    with busy_service() as service:
+        client, jobs = client_of(service), train_all(service, [request(env, seed) for env in TASKS for seed in SEEDS])
+        for env in TASKS:
+            own = [job for job in jobs if job["env"] == env]
+            reports = [client.version(job["model"]).evaluation.calibration for job in own]
+            episodes = 1000 if env in ("FrozenLake-v1", "Taxi-v4") else 50
+            played = [scores(env, acting(client.download(job["model"])), episodes).mean() for job in own]
+            yield {
+                "task": env,
+                **summary(own),
+                "evaluation_share": round(median(map(evaluation_share, own)), 2),
+                "settling_seconds": round(median(job["settling_seconds"] for job in own), 1),
+                "worst_bias": round(max(abs(report.bias / report.realised_mean) for report in reports), 3),
+                "in_a_plain_loop": " ".join(f"{score:.3g}" for score in played),
+            }
+
+
+def units():
+    with busy_service() as service:
+        for env in ("CartPole-v1", "Pendulum-v1", "Acrobot-v1"):
+            for name, kwargs in UNITS.items():
+                target = TASKS[env].target * kwargs.get("reward_scale", 1)
+                fields = {"env_kwargs": kwargs, "target_return": target, "hyperparameters": {"settle": False}}
+                specs = [request(env, seed, **fields) | {"env": f"Rescaled{env}"} for seed in SEEDS]
+                yield {"task": env, "units": name, **summary(train_all(service, specs))}
+
+
+def paper():
+    with busy_service() as service:
+        for env, steps in (("CartPole-v1", 1_000_000), ("Pendulum-v1", 200_000)):
+            specs = [request(env, seed, preset="paper", steps=steps) for seed in SEEDS[:3]]
+            yield {"task": env, **summary(train_all(service, specs))}
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, tasks=tasks, units=units, paper=paper)
