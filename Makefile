@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+BENCHMARKS := serving same_work time_to_policy learning ablation distributions inventory offline \
+	scale interfaces dashboard faults
+
+.PHONY: run test lint bench pins
+
+run: .venv/run.installed
+	$(BIN)/policyserve serve --demo
+
+test: .venv/test.installed
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/test.installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# One part alone: make bench BENCHMARKS=serving
+bench: .venv/bench.installed
+	PYTHON=$(PYTHON) benchmarks/peers/install.sh
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
+
+pins: .venv/bench.installed
+	$(BIN)/pip list --format freeze --exclude policyserve --exclude pip | sed 's/+cpu$$//' > constraints.txt
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/run.installed: EXTRAS :=
+.venv/test.installed: EXTRAS := [test]
+.venv/bench.installed: EXTRAS := [test,bench]
+.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) torch
+	$(INSTALL) --editable '.$(EXTRAS)'
+	touch $@
