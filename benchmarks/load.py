@@ -9,27 +9,21 @@ from typing import NamedTuple
 
 from benchmarks.common import pinned
 
-# wrk itself counts only statuses from 400 up as errors, and prints rounded figures.
+# wrk prints rounded figures. There is no `response` hook, because copying a large reply into Lua takes milliseconds.
 _SCRIPT = """
 wrk.method = "POST"
-refused = 0
-local worker
-
-function setup(thread) worker = thread end
-local prepared, sent = {}, 0
 function init(arguments)
   wrk.body = io.open(arguments[1]):read("*a")
-  for index = 2, math.max(#arguments, 2) do prepared[index - 1] = wrk.format(nil, arguments[index]) end
+  prepared, sent = {}, 0
+  for index = 2, #arguments do prepared[index - 1] = wrk.format(nil, arguments[index]) end
 end
-function request() sent = sent + 1 return prepared[sent % #prepared + 1] end
-function response(status) if status ~= 200 then refused = refused + 1 end end
-
 function done(summary, latency)
   local errors = summary.errors
   print(string.format("%d %d %d %d %d %d", summary.requests, summary.duration, latency:percentile(50),
-    latency:percentile(99), worker:get("refused"), errors.connect + errors.read + errors.write + errors.timeout))
+    latency:percentile(99), errors.status, errors.connect + errors.read + errors.write + errors.timeout))
 end
 """
+_IN_TURN = "function request() sent = sent + 1 return prepared[sent % #prepared + 1] end"
 
 
 class Request(NamedTuple):
@@ -49,11 +43,11 @@ class Measurement(NamedTuple):
 
 
 def measure(request, connections, seconds, core):
-    """Fails unless every reply was a 200."""
+    """Fails if any reply was an error."""
     headers = [f"--header={name}: {value}" for name, value in request.headers.items()]
     with tempfile.TemporaryDirectory() as folder:
         script, body = Path(folder, "post.lua"), Path(folder, "body.json")
-        script.write_text(_SCRIPT)
+        script.write_text(_SCRIPT + _IN_TURN * bool(request.paths))
         body.write_text(json.dumps(request.body))
         command = [
             *(*pinned(core), "wrk", "--threads=1", f"--connections={connections}", f"--duration={seconds}"),
@@ -63,5 +57,5 @@ def measure(request, connections, seconds, core):
         output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     replies, microseconds, p50, p99, refused, lost = map(int, output.splitlines()[-1].split())
     if refused or lost or not replies:
-        raise RuntimeError(f"{request.url}: {replies} replies, {refused} of them not 200, and {lost} socket errors")
+        raise RuntimeError(f"{request.url}: {replies} replies, {refused} of them errors, and {lost} socket errors")
     return Measurement(p50, p99, replies / microseconds * 1e6)

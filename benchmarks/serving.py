@@ -15,7 +15,7 @@ from benchmarks.peers.harness import OURS, keep, options_parser, our_service, pe
 from benchmarks.peers.network import ACTIONS, HIDDEN_SIZES, INPUTS, QUANTILES
 from tests.support.service import eventually, free_port
 
-FASTAPI, MLSERVER = "FastAPI with sb3-contrib", "MLServer"
+FASTAPI, PLAIN_FASTAPI, MLSERVER = "FastAPI with sb3-contrib, tuned", "FastAPI with sb3-contrib, plain", "MLServer"
 TRAINING = "while a job trains"
 CORES = sorted(os.sched_getaffinity(0))
 SERVER_CORE, WRK_CORE = CORES[0], CORES[-1]
@@ -23,8 +23,7 @@ SERVER_CORE, WRK_CORE = CORES[0], CORES[-1]
 
 class Server(NamedTuple):
     module: str
-    path: str | None = None
-    """Where it has only one route."""
+    path: str = "/{route}"
     arguments: tuple = ()
     environment: str = "main"
     ready_path: str = "/"
@@ -37,6 +36,7 @@ SERVERS = {
         "serve_mlserver", "/v2/models/policy/infer", environment="mlserver", ready_path="/v2/models/policy/ready"
     ),
     FASTAPI: Server("serve_fastapi", ready_path="/docs"),
+    PLAIN_FASTAPI: Server("serve_fastapi", "/plain/{route}", ready_path="/docs"),
     "uvicorn, empty handler": Server("serve_empty"),
 }
 
@@ -54,8 +54,8 @@ TAIL = "p99 at 1 connection"
 WORKS = {
     "p50 at 1 connection": Work("act", 1, 1, "p50_us", tuple(SERVERS)),
     "32 connections": Work("act", 1, 32, "requests_per_s", tuple(SERVERS)),
-    "1024 actions": Work("act", 1024, 1, "p50_us", (FASTAPI,)),
-    "1024 quantiles": Work("quantiles", 1024, 1, "p50_us", (FASTAPI,)),
+    "1024 actions": Work("act", 1024, 1, "p50_us", (FASTAPI, PLAIN_FASTAPI)),
+    "1024 quantiles": Work("quantiles", 1024, 1, "p50_us", (FASTAPI, PLAIN_FASTAPI)),
     TAIL: Work("act", 1, 1, "p99_us", (TRAINING,)),
 }
 GOALS = {
@@ -141,7 +141,7 @@ def checked_requests(stack, service, contenders):
         for name in names:
             if server := SERVERS.get(name):
                 urls[name] = urls.get(name) or start_peer(stack, server)
-                url, headers = urls[name] + (server.path or f"/{work.route}"), {}
+                url, headers = urls[name] + server.path.format(route=work.route), {}
             else:
                 url = f"{service.url}/v1/models/policy/{work.route}"
                 headers = {"authorization": service.http.headers["authorization"]}
@@ -157,7 +157,7 @@ def tabulate(measurements):
         figure = WORKS[title].figure
         ratio = getattr(median, figure) / getattr(medians[title, OURS], figure)
         rounds = [getattr(run, figure) for run in measurements[title, name]]
-        must, goal = GOALS.get((title, name), (None, None))
+        must, goal = GOALS.get((title, FASTAPI if name == PLAIN_FASTAPI else name), (None, None))
         yield {
             "work": title,
             "contender": name,

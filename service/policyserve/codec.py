@@ -25,7 +25,9 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 def _unnest(values: Sequence[Any], shape: tuple[int, ...], place: Place) -> Sequence[Any]:
     """Flatten a batch of nested lists, each of which must have this shape."""
     for depth, size in enumerate(shape):
-        for value in values:
+        # For a batch, two passes in C take half the time of the loop that finds the culprit.
+        sound = len(values) > 8 and set(map(type, values)) == {list} and set(map(len, values)) == {size}
+        for value in () if sound else values:
             if type(value) is not list or len(value) != size:
                 where = _element(place, shape[:depth], next(i for i, item in enumerate(values) if item is value))
                 came = f"a list of {len(value)}" if type(value) is list else brief(value)

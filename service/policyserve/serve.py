@@ -22,6 +22,9 @@ _log = logging.getLogger("policyserve.serve")
 
 _TICK_SECONDS, _SHUTDOWN_SECONDS = 0.05, 25
 _LEAST_SECONDS_BETWEEN_STARTS = 1
+# Left alone, glibc hands back the memory of each large reply, and faulting it in again costs more than the reply did.
+_TUNING = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_MMAP_THRESHOLD_": str(2**23), "MALLOC_TRIM_THRESHOLD_": str(2**24)}
+
 _DEMO = (
     JobSpec(env="CartPole-v1", target_return=495, seed=0),
     JobSpec(env="Pendulum-v1", target_return=-175, steps=30_000, seed=0),
@@ -34,7 +37,7 @@ class _Child:
     ) -> None:
         self.name, self._descriptors = name, descriptors
         self._command = [sys.executable, "-m", *arguments, str(os.getpid())]
-        self._variables = os.environ | settings.as_variables() | {"OPENBLAS_NUM_THREADS": "1"}
+        self._variables = os.environ | settings.as_variables() | _TUNING
         self.has_been_restarted = False
         self._start()
 

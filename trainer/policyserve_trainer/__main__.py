@@ -8,12 +8,16 @@ from policyserve.errors import PolicyServeError, Unavailable
 from policyserve.processes import CONFIGURATION_ERROR, configure_logging, die_with_parent
 from policyserve.settings import Settings
 
+_NICENESS = 10
+
 
 def main(service: str | None = None, parent: str | None = None) -> int:
     if parent is not None:
         die_with_parent(int(parent))
     settings = Settings.load()
     configure_logging(settings.log_format)
+    # Jobs inherit this, so queries come first.
+    os.nice(_NICENESS)
     # Environments are the operator's code, but their tracebacks are readable over the API.
     for name in ("POLICYSERVE_TOKEN", "POLICYSERVE_QUERY_TOKEN"):
         os.environ.pop(name, None)

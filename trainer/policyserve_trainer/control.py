@@ -1,6 +1,7 @@
 """How another thread asks the training loop to stop, and sees that it is alive."""
 
 import math
+import os
 import time
 
 
@@ -31,6 +32,8 @@ class Control:
         self.last_pulse = time.monotonic()
 
     def pulse(self) -> None:
+        # A query that waits for this core would otherwise wait out the job's whole time slice.
+        os.sched_yield()
         self.last_pulse = now = time.monotonic()
         if now > self.deadline:
             raise Interrupted

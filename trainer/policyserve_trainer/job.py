@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import math
-import os
 import traceback
 import zlib
 from collections.abc import Iterator
@@ -27,7 +26,6 @@ from policyserve_trainer.learning.state import State
 from policyserve_trainer.reporter import Reporter
 
 _log = logging.getLogger(__name__)
-_NICENESS = 10
 
 
 class TaskChanged(Conflict):
@@ -36,7 +34,6 @@ class TaskChanged(Conflict):
 
 def run_job(claim: Claim, settings: Settings, control: Control) -> None:
     """`settings.max_job_memory` is this job's share."""
-    os.nice(_NICENESS)
     with contextlib.closing(Database(settings.registry_url)) as database, contextlib.suppress(LeaseLost, Interrupted):
         _Job(claim, settings, control, database).run()
 

@@ -19,6 +19,7 @@ def main(descriptor: str, run_folder: str, parent: str) -> None:
 
     from policyserve.api.app import create_app
     from policyserve.api.service import Service
+    from policyserve.api.shortcut import protocol_for
 
     settings = Settings.load()
     configure_logging(settings.log_format)
@@ -33,7 +34,7 @@ def main(descriptor: str, run_folder: str, parent: str) -> None:
     config = uvicorn.Config(
         create_app(service),
         loop="uvloop",
-        http="httptools",
+        http=protocol_for(service),
         ws="none",
         lifespan="on",
         log_config=None,

@@ -1,6 +1,5 @@
-"""The ASGI entrance. Every request passes the guard and is counted here; queries then skip FastAPI's routing."""
+"""The ASGI entrance. A request passes the guard and is counted here; a query then skips FastAPI's routing."""
 
-import logging
 from time import perf_counter
 
 from starlette.requests import ClientDisconnect
@@ -9,11 +8,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from policyserve.api.bodies import read_rest
 from policyserve.api.guard import Guard
 from policyserve.api.lane import Lane, match_query
-from policyserve.api.problems import problem, reply_to
+from policyserve.api.problems import reply_to
 from policyserve.api.service import Service
-from policyserve.errors import PolicyServeError
-
-_log = logging.getLogger(__name__)
 
 
 class Gate:
@@ -41,15 +37,12 @@ class Gate:
             served = self._policies.peek(query.reference) or await self._policies.load_later(query.reference)
             served.last_used, labels = started, served.labels
             status, content, reply_headers = await self._lane.answer(query.route, served, body, headers)
-        except PolicyServeError as error:
-            status, content, reply_headers = reply_to(path, error)
         except ClientDisconnect:
             return
-        except Exception:
+        except Exception as error:
             if "policyserve.replying" in scope:
                 raise
-            _log.exception("%s %r failed", method, path)
-            status, content, reply_headers = problem(path, 500, "the service has a fault; its log has the cause")
+            status, content, reply_headers = reply_to(path, error)
         length = (b"content-length", b"%d" % len(content))
         await send({"type": "http.response.start", "status": status, "headers": [*reply_headers, length]})
         await send({"type": "http.response.body", "body": content})

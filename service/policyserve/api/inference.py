@@ -16,7 +16,7 @@ from policyserve.api.policies import Served
 from policyserve.api.problems import Reply, explain
 from policyserve.codec import Leaf
 from policyserve.errors import InvalidInput, brief
-from policyserve.policy.file import PolicyMetadata, Prediction, Signature
+from policyserve.policy.file import Prediction, Signature
 from policyserve.policy.query import Query, QueryLimits, attach_masks, require_distributions
 from policyserve.spaces import Array
 
@@ -62,10 +62,6 @@ class Parsed:
     binary: dict[str, bool]
     """The outputs that are wanted, and whether each goes as bytes."""
 
-    @property
-    def needs_critic(self) -> bool:
-        return self.binary.keys() != {"action"}
-
 
 def input_leaves(policy: Signature) -> list[Leaf]:
     return policy.observations.leaves + ([policy.actions.mask_leaf] if isinstance(policy.actions, Choices) else [])
@@ -101,17 +97,9 @@ def _inflate(body: bytes, limit: int) -> bytes:
     return inflated
 
 
-def parse(
-    body: bytes,
-    headers: dict[bytes, bytes],
-    metadata: PolicyMetadata,
-    limits: QueryLimits,
-    most_bytes: int,
-    policy: Signature | None = None,
-) -> Parsed:
-    policy = policy or Signature(metadata)
+def parse(body: bytes, headers: dict[bytes, bytes], policy: Signature, limits: QueryLimits) -> Parsed:
     if headers.pop(b"content-encoding", b"identity") != b"identity":
-        body = _inflate(body, most_bytes)
+        body = _inflate(body, limits.body_bytes)
     split = int(text_size(body, headers))
     try:
         request = InferenceRequest.model_validate(parse_json(body[:split]))
@@ -175,12 +163,14 @@ def _read_tensor(tensor: RequestInput, leaf: Leaf, rest: memoryview) -> tuple[Ar
     return leaf.check(whole.decode([data], lambda _: f"{leaf.name}.data"), place), rest
 
 
-class ReplyBuilder:
+class InferenceAnswer:
     def __init__(self, served: Served, request: Parsed) -> None:
         self._served, self._request = served, request
+        self.query, self.predicts = request.query, request.binary.keys() != {"action"}
         self._parts: dict[str, list[bytes]] = {name: [] for name in request.binary}
 
-    def add(self, actions: Array, outputs: Array | Prediction) -> None:
+    def add(self, part: Query, outputs: Array | Prediction) -> None:
+        actions = outputs.action if isinstance(outputs, Prediction) else outputs
         for name, parts in self._parts.items():
             array = outputs.quantiles if name == "quantiles" and isinstance(outputs, Prediction) else actions
             if not np.isfinite(array).all():
@@ -201,6 +191,6 @@ class ReplyBuilder:
         identity = {"model_name": name, "model_version": version} | ({} if request.id is None else {"id": request.id})
         text = orjson.dumps(identity | {"outputs": outputs})
         if not tails:
-            return Reply(200, text, [(b"content-type", b"application/json")])
+            return Reply(200, text, rendering.JSON)
         headers = [(b"content-type", b"application/octet-stream"), (_HEADER_LENGTH, b"%d" % len(text))]
         return Reply(200, b"".join([text, *tails]), headers)

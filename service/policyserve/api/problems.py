@@ -1,5 +1,6 @@
 """Errors as replies: RFC 9457 problems, or the inference protocol's own form under /v2."""
 
+import logging
 from collections.abc import Sequence
 from http import HTTPStatus
 from typing import Any, NamedTuple
@@ -8,6 +9,8 @@ import orjson
 from pydantic import BaseModel
 
 from policyserve.errors import STATUS_CODES, PolicyServeError, brief
+
+_log = logging.getLogger(__name__)
 
 _MOST_CAUSES, _LONGEST_DETAIL = 5, 2000
 _HEADERS = {401: [(b"www-authenticate", b"Bearer")], 413: [(b"connection", b"close")], 503: [(b"retry-after", b"1")]}
@@ -38,8 +41,11 @@ def problem(path: str, status: int, detail: str) -> Reply:
     return Reply(status, body, [(b"content-type", kind), *_HEADERS.get(status, ())])
 
 
-def reply_to(path: str, error: PolicyServeError) -> Reply:
-    return problem(path, STATUS_CODES[type(error)], str(error))
+def reply_to(path: str, error: Exception) -> Reply:
+    if isinstance(error, PolicyServeError):
+        return problem(path, STATUS_CODES[type(error)], str(error))
+    _log.error("a request for %r failed", path, exc_info=error)
+    return problem(path, 500, "the service has a fault; its log has the cause")
 
 
 def explain(causes: Sequence[Any]) -> str:

@@ -18,7 +18,7 @@ from policyserve.registry.database import Database
 from policyserve.settings import Settings
 
 _log = logging.getLogger(__name__)
-_FOLLOW_SECONDS = 0.2
+_FOLLOW_SECONDS, _PUBLISH_SECONDS = 0.3, 1.0
 
 
 class Service:
@@ -47,8 +47,8 @@ class Service:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        threading.Thread(target=self._repeat, args=(self.policies.refresh,), name="follower", daemon=True).start()
-        threading.Thread(target=self._repeat, args=(self.meter.publish,), name="publisher", daemon=True).start()
+        for chore in ((self.policies.refresh, _FOLLOW_SECONDS), (self.meter.publish, _PUBLISH_SECONDS)):
+            threading.Thread(target=self._repeat, args=chore, daemon=True).start()
         try:
             yield
         finally:
@@ -56,8 +56,8 @@ class Service:
             self.meter.publish()
             self.side_work.close()
 
-    def _repeat(self, chore: Callable[[], None]) -> None:
-        while not self.closing.wait(_FOLLOW_SECONDS):
+    def _repeat(self, chore: Callable[[], None], pause: float) -> None:
+        while not self.closing.wait(pause):
             try:
                 chore()
             except Unavailable:

@@ -43,6 +43,10 @@ class Prediction(NamedTuple):
     supported: Array | None
     """(batch, heads): the actions that the log had evidence for, if the policy was learned from one."""
 
+    def rows(self, start: int, stop: int) -> "Prediction":
+        supported = None if self.supported is None else self.supported[start:stop]
+        return Prediction(self.action[start:stop], self.mean[start:stop], self.quantiles[start:stop], supported)
+
 
 class Signature:
     """What a policy takes and gives: all that is needed to validate a query."""

@@ -1,5 +1,6 @@
 """Validating a query against a policy's signature."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,8 @@ _QUANTILES_KEYS = _ACT_KEYS | {"alpha", "candidate_actions"}
 class QueryLimits:
     observations: float = float("inf")
     reply_numbers: float = float("inf")
+    body_bytes: int = sys.maxsize
+    """For a body once it is decompressed."""
 
     def require(self, count: int, numbers_each: int) -> None:
         if count > self.observations:

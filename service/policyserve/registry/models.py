@@ -16,6 +16,7 @@ from policyserve.views import Model, Page
 
 LIVE_JOB = t.jobs.c.state.in_(("queued", "running", "stopping"))
 _NEWEST_REVISION = sa.select(sa.func.coalesce(sa.func.max(t.models.c.revision), 0))
+_CHANGED_SINCE = sa.select(*t.models.c["name", "revision"]).where(t.models.c.revision > sa.bindparam("revision"))
 _POINTER_COLUMNS = t.models.c["name", "deleted", "promoted", "best_version", "latest_version"]
 
 
@@ -85,9 +86,7 @@ def changed_since(database: Database, revision: int | None) -> tuple[int, list[s
     with database.read() as connection:
         if revision is None:
             return connection.execute(_NEWEST_REVISION).scalar_one(), []
-        rows = connection.execute(
-            sa.select(*t.models.c["name", "revision"]).where(t.models.c.revision > revision)
-        ).all()
+        rows = connection.execute(_CHANGED_SINCE, {"revision": revision}).all()
     return max((row.revision for row in rows), default=revision), [row.name for row in rows]
 
 

@@ -1,7 +1,5 @@
 """QR-DQN (Dabney et al., arXiv 1710.10044)."""
 
-import os
-
 import numpy as np
 
 from policyserve.spaces import Array
@@ -14,7 +12,7 @@ from policyserve_trainer.learning.replay import Batch
 from policyserve_trainer.learning.state import Stateful
 
 # In standard deviations of the returns: actions closer than this share the conservative penalty.
-CQL_TEMPERATURE = float(os.environ.get("X_TEMP", 0.1))
+CQL_TEMPERATURE = 0.1
 
 
 class QrDqn(Stateful):
