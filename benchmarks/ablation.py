@@ -1,21 +1,20 @@
-"""The default preset with one choice changed at a time: median steps to a confirmed target, on the ten tasks."""
+"""The default preset with one choice changed at a time: mean steps to a confirmed target, on the ten tasks."""
 
 import math
 import sys
-from statistics import geometric_mean, median
+from statistics import geometric_mean, mean
 
 from benchmarks.common import run_parts, train_all
 from benchmarks.learning import busy_service, request
 from benchmarks.tasks import TASKS
 
-SEEDS = range(3)
+SEEDS = range(2)
 CHANGES = {
     "default": {},
     "one-step returns": {"n_step": 1},
     "no layer norm": {"layer_norm": False},
     "no normalisation": {"normalise": False},
     "random actions not held": {"longest_hold": 1},
-    "no learned mean": {"mean_weight": 0},
 }
 
 
@@ -25,7 +24,7 @@ def ablation():
         for name, change in CHANGES.items():
             specs = [request(env, seed, hyperparameters=change | {"settle": False}) for env in TASKS for seed in SEEDS]
             jobs = train_all(service, specs)
-            steps = {env: median(job["step"] for job in jobs if job["env"] == env) for env in TASKS}
+            steps = {env: mean(job["step"] for job in jobs if job["env"] == env) for env in TASKS}
             row = {
                 "change": name,
                 "solved": f"{sum(job['target_reached'] for job in jobs)}/{len(jobs)}",

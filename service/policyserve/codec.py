@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
+import orjson
 
 from policyserve.errors import InvalidInput, brief
 from policyserve.spaces import Array, Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
@@ -102,6 +103,13 @@ class Leaf:
             came = f"{float(rows.flat[index]):.10g}"
             raise InvalidInput(f"{_element(place, self.shape, index)}: expected {expected}, got {came}")
         return rows.astype(self.dtype, copy=False).reshape(-1, *self.shape)
+
+
+def as_written(array: Array) -> Any:
+    """Nested lists in which a float32 has its shortest spelling: 0.1, not 0.10000000149011612."""
+    if array.dtype != np.float32:
+        return array.tolist()
+    return orjson.loads(orjson.dumps(array.copy(), option=orjson.OPT_SERIALIZE_NUMPY))
 
 
 def _leaves(space: Space, name: str, path: tuple[str | int, ...]) -> Iterator[Leaf]:
@@ -204,7 +212,7 @@ class ObservationCodec:
 
         def nest(space: Any, path: tuple[str | int, ...]) -> Any:
             if leaf := self._leaf_at.get(path):
-                return feeds[leaf.name].tolist()
+                return as_written(feeds[leaf.name])
             parts = zip(*(nest(part, (*path, key)) for key, part in _parts(space)), strict=True)
             return [dict(zip(space.spaces, part, strict=True)) if type(space) is Dict else list(part) for part in parts]
 

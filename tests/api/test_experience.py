@@ -89,6 +89,16 @@ def test_without_an_environment_a_version_has_an_estimate_and_is_never_best(serv
         assert set(service.post("/v1/models/bandit@latest/act", query | options)["actions"]) == {1}
 
 
+def test_a_log_in_which_only_some_episodes_have_masks(service):
+    log = list(bandit_log(20))
+    log[0]["action_masks"] = [[1, 1, 0]] * 2
+    service.post(declare(service, "mixed"), {"episodes": log})
+    service.train(model="mixed", source="experience", steps=10, hyperparameters=QUICK)
+    assert [(version["requires_mask"], version["estimate"]["episodes"]) for version in service.versions("mixed")] == [
+        (True, 2)
+    ]
+
+
 def test_a_model_with_an_environment_is_evaluated_on_it_and_can_start_from_a_version(service):
     first = service.train(env="Pendulum-v1", model="both", steps=100, hyperparameters=QUICK)
     episode = {

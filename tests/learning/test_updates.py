@@ -110,7 +110,8 @@ def test_qrdqn_update_equals_autograd(preset, given):
         outputs, action = critic(x).view_as(following), action[:, 0].long()
         conservative = torch.nn.functional.cross_entropy(mean_of(outputs, config) / CQL_TEMPERATURE, action)
         critic.descend(
-            critic_loss(outputs[rows, action], targets, config) + config.imitation * CQL_TEMPERATURE * conservative
+            critic_loss(outputs[rows, action], targets, config)
+            + config.imitation / outputs.shape[1] * CQL_TEMPERATURE * conservative
         )
         learner.update(batch)
         critic.assert_matched()

@@ -4,6 +4,8 @@ import math
 import os
 import time
 
+_TURN_SECONDS = 0.0003
+
 
 class Interrupted(BaseException):
     """Work ran past its deadline. It is no Exception, so that nothing on the way mistakes it for a fault."""
@@ -16,7 +18,7 @@ class Control:
     def __init__(self) -> None:
         self.stopping = False
         self.wants_version = False
-        self.deadline = math.inf
+        self.deadline, self._next_offer = math.inf, 0.0
         self.last_pulse = time.monotonic()
 
     def stop(self, wants_version: bool) -> None:
@@ -32,8 +34,10 @@ class Control:
         self.last_pulse = time.monotonic()
 
     def pulse(self) -> None:
-        # A query that waits for this core would otherwise wait out the job's whole time slice.
-        os.sched_yield()
         self.last_pulse = now = time.monotonic()
+        if now > self._next_offer:
+            # A query that waits for this core would otherwise wait out the job's whole time slice.
+            os.sched_yield()
+            self._next_offer = time.monotonic() + _TURN_SECONDS
         if now > self.deadline:
             raise Interrupted

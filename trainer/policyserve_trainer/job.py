@@ -139,7 +139,7 @@ class _Job:
                     case Outcome():
                         outcome = event
         finally:
-            self._step = assembled.training.step
+            self._step, reporter.progress = assembled.training.step, assembled.training.progress()
         if self._storage_fault:
             return Ending("failed", self._storage_fault, test_return=outcome.test_return)
         if outcome.finished:

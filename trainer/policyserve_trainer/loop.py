@@ -93,7 +93,7 @@ class Training(Stateful):
         if not self.source.between_episodes:
             self.source.cut_episode()
             self.cut_episodes += not finished
-        yield self._progress()
+        yield self.progress()
         yield Snapshot(self.step, self.state())
         test_return = None
         if finished:
@@ -103,7 +103,7 @@ class Training(Stateful):
                 finished = False
         if not finished and self.control.wants_version:
             test_return = yield from self._keep_work()
-        yield self._progress()
+        yield self.progress()
         yield Outcome(finished, self.reached, test_return)
 
     def _train(self) -> Iterator[Event]:
@@ -120,7 +120,7 @@ class Training(Stateful):
                     yield Snapshot(self.step, self.state())
                     next_snapshot = time.monotonic() + max(plan.snapshot_seconds, 50 * (time.monotonic() - started))
             self._learn(min(self.next_evaluation, plan.steps, next_point), next_snapshot)
-            yield self._progress()
+            yield self.progress()
             if self.step >= next_point:
                 # Points thin out as a job goes on, so a curve has a few hundred however long the job is.
                 next_point = self.step + max(250, self.step // 100)
@@ -134,6 +134,9 @@ class Training(Stateful):
         try:
             while self.step < until_step:
                 control.pulse()
+                if source.logged:
+                    # With no evaluation to pick a good moment, the last weights have to be the steadiest.
+                    self.learner.anneal(self.step / self._plan.steps)
                 if source.advance(self.step):
                     self.learner.update(
                         source.replay.sample(self.batches, config.batch_size, config.n_step, config.gamma)
@@ -236,5 +239,5 @@ class Training(Stateful):
         loss = self.learner.critic.loss if self.updates else None
         return Point(self.step, self.updates, self.train_seconds, loss, train_return, evaluation_return)
 
-    def _progress(self) -> Progress:
+    def progress(self) -> Progress:
         return Progress(*(getattr(self, field.name) for field in dataclasses.fields(Progress)))

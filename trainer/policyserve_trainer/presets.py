@@ -86,9 +86,11 @@ _PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         "noise_reversion": 0.15,
     },
 }
+_OPENING_STEPS = {"qrdqn": 2000, "ddpg": 5000}
+
 _FROM_EXPERIENCE: dict[str, dict[str, Any]] = {
-    "qrdqn": {"imitation": 1.0, "n_step": 1, "double_q": True},
-    "ddpg": {"imitation": 1.3, "n_step": 1},
+    "qrdqn": {"imitation": 6.0, "double_q": True, "weight_decay": 0.1},
+    "ddpg": {"imitation": 1.2},
 }
 # Multiply-adds in one forward pass that keep one more thread busy.
 _WORK_PER_THREAD = 16_000_000
@@ -109,7 +111,7 @@ def resolve(preset: str, algorithm: str, steps: int, from_experience: bool, give
     """Every value that the job runs with. It depends on the budget and the network's size, never on the task's name."""
     values: dict[str, Any] = {
         "warmup_steps": min(500, steps // 10) if preset == "default" else steps // 50,
-        "epsilon_steps": max(min(2000, steps // 4) if preset == "default" else steps // 10, 1),
+        "epsilon_steps": max(min(_OPENING_STEPS[algorithm], steps // 4) if preset == "default" else steps // 10, 1),
         "imitation": 0.0,
         "settle_steps": None,
         "settle_updates": None,

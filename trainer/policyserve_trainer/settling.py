@@ -4,7 +4,6 @@ A policy is good long before its critic has converged, and training's critic als
 """
 
 import dataclasses
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,7 +27,7 @@ _BATCH = 256
 _LEARNING_RATE = 1e-3
 _N_STEP = 16
 _TAU = 0.05
-_USUAL_UPDATES, _MOST_UPDATES = 4000, 15_000
+_USUAL_UPDATES, _MOST_UPDATES = 3200, 15_000
 # The critic's size up to which the usual number of updates takes about two seconds.
 _USUAL_PARAMETERS = 35_000
 _BEHAVIOUR_UPDATES = 1500
@@ -39,7 +38,14 @@ def settle(
 ) -> bytes:
     """The file of a policy that acts exactly as `frozen` does, with a critic fitted to those actions."""
     config = dataclasses.replace(
-        blueprint.config, batch_size=_BATCH, kappa=0.0, tau=_TAU, target_every=1, weight_decay=0.0, adam_epsilon=1e-8
+        blueprint.config,
+        learning_rate=_LEARNING_RATE,
+        batch_size=_BATCH,
+        kappa=0.0,
+        tau=_TAU,
+        target_every=1,
+        weight_decay=0.0,
+        adam_epsilon=1e-8,
     )
     rng = blueprint.generator("settling updates", trained_updates)
     replay = fill_replay(blueprint, frozen, episodes)
@@ -56,7 +62,7 @@ def settle(
     for update in range(updates):
         pulse()
         # Plain quantile regression never stops jittering, so the step size has to end at zero.
-        critic.network.learning_rate = _LEARNING_RATE * (1 + math.cos(math.pi * update / updates)) / 2
+        critic.network.anneal(update / updates)
         batch = replay.sample(rng, _BATCH, _N_STEP, config.gamma)
         normaliser.encode(replay.observations, batch.first, critic.now.inputs)
         normaliser.encode(replay.next_observations, batch.last, critic.next.inputs)
@@ -77,10 +83,8 @@ def _follow(blueprint: Blueprint, policy: Policy, episodes: Sequence[Episode], r
     own = []
     for episode in episodes:
         pulse()
-        masks = episode.masks
-        if masks is None and blueprint.masked:
-            masks = np.ones((len(episode.observations), policy.heads), np.bool_)
-        own.append(blueprint.actions.encode(policy.act(policy.feeds(episode.observations, masks))).astype(np.float32))
+        actions = policy.act(policy.feeds(episode.observations, episode.masks))
+        own.append(blueprint.actions.encode(actions).astype(np.float32))
     replay.flags[(np.concatenate([actions[:-1] for actions in own]) != replay.actions).any(axis=1)] |= EXPLORED
     return np.concatenate([actions[1:] for actions in own])
 

@@ -97,7 +97,7 @@ class EnvironmentSource(Stateful):
 
     def settling_episodes(self, policy: Policy, step: int, pulse: Pulse) -> Sequence[Episode]:
         config, actions = self._blueprint.config, self._blueprint.actions
-        wanted = config.settle_steps or min(max(min(5 * step, 30_000), step), 100_000)
+        wanted = config.settle_steps or min(max(min(5 * step, 24_000), step), 100_000)
         rng = self._blueprint.generator("settling", step)
 
         def deviation(seed: int, at: int, mask: Array | None) -> Array | None:

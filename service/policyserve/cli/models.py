@@ -105,12 +105,14 @@ def act(
     as_json: AsJson = False,
 ) -> None:
     """Print the action for an observation."""
+    from policyserve.codec import as_written
+
     observed = parse_json("the observation", sys.stdin.buffer.read() if observation == "-" else observation)
     mask = None if action_mask is None else parse_json("--action-mask", action_mask)
     policy = connect(url).policy(reference)
     action = policy.act(observed, action_mask=mask, explore=explore, risk=risk)
     key = "actions" if policy.is_batch(observed) else "action"
-    reply = {"model": reference.partition("@")[0], "version": policy.version, key: action.tolist()}
+    reply = {"model": reference.partition("@")[0], "version": policy.version, key: as_written(action)}
     print(json.dumps(reply if as_json else reply[key]))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from policyserve.codec import as_written
 from policyserve.episodes import Episode
 from policyserve.policy.file import Policy
 from policyserve.policy.statistics import quantile_at
@@ -67,7 +68,7 @@ def episode_rows(policy: Policy, episode: Episode) -> list[dict[str, Any]]:
     columns = {
         "step": range(episode.steps),
         "observation": policy.observations.to_json(episode.observations[shown]),
-        "action": episode.actions[shown].tolist(),
+        "action": as_written(episode.actions[shown]),
         "reward": episode.rewards[shown].tolist(),
         "mean": mean.tolist(),
         "realised_return": realised_returns(policy, [episode])[0][shown].tolist(),

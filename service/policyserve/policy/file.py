@@ -93,8 +93,9 @@ class Policy(Signature):
 
     def feeds(self, rows: Array, masks: Array | None) -> Feeds:
         feeds = self.observations.to_feeds(rows)
-        if masks is not None:
-            feeds["action_mask"] = masks
+        if masks is not None or self.metadata.requires_mask:
+            # A logged episode without masks could take any action.
+            feeds["action_mask"] = np.ones((len(rows), self.heads), np.bool_) if masks is None else masks
         return feeds
 
     def own_returns(self, rows: Array, masks: Array | None) -> tuple[Array, Array]:

@@ -35,6 +35,10 @@ class Ddpg(Stateful):
         action: Array = np.tanh(self._acting.forward()[0])
         return action
 
+    def anneal(self, progress: float) -> None:
+        self.critic.network.anneal(progress)
+        self.actor.anneal(progress)
+
     def update(self, batch: Batch) -> None:
         critic, replay, features = self.critic, batch.replay, self.normaliser.features
         self.normaliser.encode(replay.next_observations, batch.last, self._next.inputs)

@@ -12,7 +12,7 @@ from policyserve_trainer.learning.products import buffer
 from policyserve_trainer.learning.state import Stateful
 
 _BETA1, _BETA2 = 0.9, 0.999
-# The moments of a dead unit decay into subnormal numbers, on which a processor is a hundred times slower.
+# The moments and weights of a dead unit decay into subnormal numbers, on which a processor is a hundred times slower.
 _NEGLIGIBLE = 1e-30
 
 
@@ -25,7 +25,7 @@ class Trained(Stateful):
         self.online, self.target = online, online.clone()
         self.first_moment, self.second_moment = buffer(len(online.parameters)), buffer(len(online.parameters))
         self.steps = 0
-        self.learning_rate = learning_rate
+        self.learning_rate = self._first_rate = learning_rate
         self._weight_decay = weight_decay
         self._config = config
 
@@ -45,6 +45,10 @@ class Trained(Stateful):
         if self.steps % self._config.target_every == 0:
             _blend(self.target.parameters, self.online.parameters, self._config.tau)
 
+    def anneal(self, progress: float) -> None:
+        """Lower the step size along a cosine, to zero at a progress of 1."""
+        self.learning_rate = self._first_rate * (1 + math.cos(math.pi * progress)) / 2
+
     def load(self, parameters: Array) -> None:
         self.online.parameters[:] = self.target.parameters[:] = parameters
 
@@ -58,7 +62,8 @@ def _adam(parameters: Array, gradient: Array, first: Array, second: Array, rate:
         square = np.float32(_BETA2) * second[i] + np.float32(1 - _BETA2) * slope * slope
         first[i] = np.float32(0) if abs(mean) < np.float32(_NEGLIGIBLE) else mean
         second[i] = np.float32(0) if square < np.float32(_NEGLIGIBLE) else square
-        parameters[i] -= step * mean / (np.sqrt(square) + floor)
+        moved = parameters[i] - step * mean / (np.sqrt(square) + floor)
+        parameters[i] = np.float32(0) if moved * moved < np.float32(_NEGLIGIBLE) else moved
 
 
 @kernel

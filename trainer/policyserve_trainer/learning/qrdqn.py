@@ -12,7 +12,7 @@ from policyserve_trainer.learning.replay import Batch
 from policyserve_trainer.learning.state import Stateful
 
 # In standard deviations of the returns: actions closer than this share the conservative penalty.
-CQL_TEMPERATURE = 0.1
+CQL_TEMPERATURE = 0.02
 
 
 class QrDqn(Stateful):
@@ -34,6 +34,9 @@ class QrDqn(Stateful):
         best_heads(self._acting_outputs, self.critic.mean_from, self._no_mask if mask is None else mask[None], action)
         return action
 
+    def anneal(self, progress: float) -> None:
+        self.critic.network.anneal(progress)
+
     def update(self, batch: Batch) -> None:
         critic, replay = self.critic, batch.replay
         self.normaliser.encode(replay.next_observations, batch.last, critic.next.inputs)
@@ -48,8 +51,9 @@ class QrDqn(Stateful):
         heads = replay.actions.take(batch.first).astype(np.int64)
         self.normaliser.encode(replay.observations, batch.first, critic.now.inputs)
         critic.regress(batch, heads, self._next_heads)
-        if self._config.imitation:
+        # The penalty on an action grows as its share of the log shrinks, and so with the number of actions.
+        if weight := self._config.imitation / critic.heads:
             add_cross_entropy_gradient(
-                critic.outputs, critic.mean_from, heads, CQL_TEMPERATURE, self._config.imitation, critic.output_gradient
+                critic.outputs, critic.mean_from, heads, CQL_TEMPERATURE, weight, critic.output_gradient
             )
         critic.step()

@@ -10,7 +10,7 @@ from policyserve.api.intake import EPISODE_ID_PATTERN, LoggedEpisode, Time
 from policyserve.api.routes import parameters
 from policyserve.api.routes.parameters import Cursor, Limit, ModelName, documented_body
 from policyserve.api.service import ServiceDependency
-from policyserve.codec import ObservationCodec
+from policyserve.codec import ObservationCodec, as_written
 from policyserve.registry import experience, models
 from policyserve.views import EpisodeSummary, Experience, Page, Stored
 
@@ -76,7 +76,7 @@ def download_episode(name: ModelName, id: EpisodeId, service: ServiceDependency)
     summary, episode = experience.get(service.database, name, id)
     return LoggedEpisode(
         observations=codec.to_json(episode.observations),
-        actions=episode.actions.tolist(),
+        actions=as_written(episode.actions),
         rewards=episode.rewards.tolist(),
         action_masks=None if episode.masks is None else episode.masks.tolist(),
         **summary.model_dump(exclude={"steps", "total_reward"}),
