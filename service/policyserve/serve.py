@@ -23,7 +23,8 @@ _log = logging.getLogger("policyserve.serve")
 _TICK_SECONDS, _SHUTDOWN_SECONDS = 0.05, 25
 _LEAST_SECONDS_BETWEEN_STARTS = 1
 # Left alone, glibc hands back the memory of each large reply, and faulting it in again costs more than the reply did.
-_TUNING = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_MMAP_THRESHOLD_": str(2**23), "MALLOC_TRIM_THRESHOLD_": str(2**24)}
+# It also gives each thread that loads a policy a heap of its own.
+_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**23), "MALLOC_TRIM_THRESHOLD_": str(2**24), "MALLOC_ARENA_MAX": "1"}
 
 _DEMO = (
     JobSpec(env="CartPole-v1", target_return=495, seed=0),
@@ -37,7 +38,7 @@ class _Child:
     ) -> None:
         self.name, self._descriptors = name, descriptors
         self._command = [sys.executable, "-m", *arguments, str(os.getpid())]
-        self._variables = os.environ | settings.as_variables() | _TUNING
+        self._variables = os.environ | settings.as_variables() | _MALLOC | {"OPENBLAS_NUM_THREADS": "1"}
         self.has_been_restarted = False
         self._start()
 

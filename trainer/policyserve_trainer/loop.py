@@ -46,6 +46,14 @@ class _Champion:
         return float(np.mean(self.scores))
 
 
+class _Exported(Policy):
+    """A policy that keeps its file, so that the very bytes that were evaluated are registered."""
+
+    def __init__(self, file: bytes) -> None:
+        super().__init__(file)
+        self.file = file
+
+
 class Training(Stateful):
     """Nothing that a stop does changes this state, so a resumed run ends as an unbroken one would."""
 
@@ -157,7 +165,7 @@ class Training(Stateful):
             self.evaluated_at, self.next_evaluation = self.step, plan.steps
             yield self._point(None)
             return
-        policy = Policy(self._blueprint.export(self.learner))
+        policy = _Exported(self._blueprint.export(self.learner))
         trial = evaluator.trial(policy, self.control.pulse)
         score, champion, cost = mean_score(trial), self._champion, steps_in(trial)
         meets_target = plan.target is not None and score >= plan.target
@@ -186,7 +194,7 @@ class Training(Stateful):
             return (yield from self._keep_work())
         started = time.monotonic()
         episodes = self.source.settling_episodes(Policy(blueprint.export(best)), self.step, pulse)
-        policy = Policy(settle(blueprint, best, episodes, self.source.logged, self.updates, pulse))
+        policy = _Exported(settle(blueprint, best, episodes, self.source.logged, self.updates, pulse))
         test = self._test(policy)
         checkpoint = self._checkpoint(best, policy, test, champion.scores if champion else None)
         self.settling_seconds += time.monotonic() - started
@@ -203,7 +211,7 @@ class Training(Stateful):
             control.allow(_STOP_EVALUATION_SECONDS)
         best, best_score = None, -np.inf
         for learner in learners:
-            policy = Policy(self._blueprint.export(learner))
+            policy = _Exported(self._blueprint.export(learner))
             if champion and learner is not self.learner and champion.registered:
                 best, best_score = policy, champion.score
                 continue
@@ -226,7 +234,7 @@ class Training(Stateful):
         return self._evaluator.test(policy, seeds, self.control.pulse) if self._evaluator else []
 
     def _checkpoint(
-        self, learner: Learner, policy: Policy, played: list[Episode], scores: list[float] | None = None
+        self, learner: Learner, policy: _Exported, played: list[Episode], scores: list[float] | None = None
     ) -> Checkpoint:
         evaluation = report(policy, scores or [episode.score for episode in played], played) if played else None
         estimate = None if self._evaluator else self.source.estimate(policy)

@@ -44,7 +44,7 @@ def match_query(path: str) -> QueryPath | None:
 
 
 def rows_per_turn(served: Served, query: Query) -> int:
-    return min(_TURN_BYTES // len(served.policy.file), _TURN_NUMBERS // query.numbers_each) or 1
+    return min(_TURN_BYTES // served.policy.size, _TURN_NUMBERS // query.numbers_each) or 1
 
 
 def _parse(

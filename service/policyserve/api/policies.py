@@ -17,8 +17,8 @@ from policyserve.registry.references import Pointers, split_reference
 
 _log = logging.getLogger(__name__)
 
-# A loaded policy holds its file, two sessions with their own copies of the weights, and their fixed overhead.
-_COPIES, _OVERHEAD_BYTES = 3, 500_000
+# A loaded policy has two sessions, each with its own copy of the weights and a fixed overhead.
+_COPIES, _OVERHEAD_BYTES = 2, 500_000
 
 
 class Served:
@@ -120,7 +120,7 @@ class PolicyCache:
         return self._loaded[name, version]
 
     def _evict(self, spared: Served | None) -> None:
-        sizes = {key: _COPIES * len(served.policy.file) + _OVERHEAD_BYTES for key, served in self._loaded.items()}
+        sizes = {key: _COPIES * served.policy.size + _OVERHEAD_BYTES for key, served in self._loaded.items()}
         excess = sum(sizes.values()) - self._most_bytes
         for key, served in sorted(self._loaded.items(), key=lambda item: item[1].last_used)[:-1] if excess > 0 else ():
             if excess > 0 and served is not spared:

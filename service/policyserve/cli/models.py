@@ -144,4 +144,4 @@ def upload(model: str, file: Path, url: Url = None, as_json: AsJson = False) -> 
     if as_json:
         print_json(stored)
     else:
-        print(f"Stored {stored.stored:,} episodes; {stored.duplicates:,} were there already.")
+        print(f"Episodes stored: {stored.stored:,}. Already there: {stored.duplicates:,}.")

@@ -1,6 +1,5 @@
 """A policy file, loaded and ready to run."""
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,7 +59,8 @@ class Signature:
 
 class Policy(Signature):
     def __init__(self, file: bytes) -> None:
-        self.file = file
+        self.size = len(file)
+        self._file_or_session: Any = file
         try:
             model = onnx.load_from_string(file)
             described = next(entry.value for entry in model.metadata_props if entry.key == METADATA_KEY)
@@ -77,16 +77,19 @@ class Policy(Signature):
             raise Conflict(f"the policy file is damaged or is not a policyserve policy ({error!r:.200})") from error
         self._outputs = [value.name for value in model.graph.output]
 
-    @cached_property
     def _whole(self) -> Any:
-        return open_session(self.file)
+        """Opened on first use. Two threads may both do so, and each gets a sound session."""
+        held = self._file_or_session
+        if isinstance(held, bytes):
+            held = self._file_or_session = open_session(held)
+        return held
 
     def act(self, feeds: Feeds) -> Array:
         actions: Array = self._acting.run(["action"], feeds)[0]
         return actions
 
     def predict(self, feeds: Feeds) -> Prediction:
-        outputs = dict(zip(self._outputs, self._whole.run(self._outputs, feeds), strict=True))
+        outputs = dict(zip(self._outputs, self._whole().run(self._outputs, feeds), strict=True))
         quantiles = outputs.get("quantiles", outputs["mean"][:, :, None])
         # np.sort is several times quicker than the graph's TopK.
         return Prediction(outputs["action"], outputs["mean"], np.sort(quantiles), outputs.get("supported"))

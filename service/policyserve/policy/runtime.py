@@ -32,4 +32,7 @@ def open_session(model: bytes) -> Any:
     # The graph is exported in its fused form, so optimising would only slow loading.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.add_session_config_entry("session.use_env_allocators", "1")
-    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
+    # It keeps the bytes only to start again on another provider, and they are a third of a policy's memory.
+    session._model_bytes = None
+    return session
