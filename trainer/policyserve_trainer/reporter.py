@@ -88,7 +88,8 @@ class Reporter:
                 self._writes.popleft()
             if ending := finished or self._hang():
                 leases.end(self._database, self._lease, ending)
-                _log.info("job %d %s%s", self._lease.job, ending.state, f": {ending.error}" if ending.error else "")
+                state = "stopped" if ending.state == "released" else ending.state
+                _log.info("job %d %s%s", self._lease.job, state, f": {ending.error}" if ending.error else "")
                 if not finished:
                     os._exit(0)
                 return True
