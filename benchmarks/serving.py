@@ -155,7 +155,9 @@ def tabulate(measurements):
     medians = {key: Measurement(*map(statistics.median, zip(*runs, strict=True))) for key, runs in measurements.items()}
     for (title, name), median in medians.items():
         figure = WORKS[title].figure
-        ratio = getattr(median, figure) / getattr(medians[title, OURS], figure)
+        # Round by round, because a shared machine's speed changes from one minute to the next.
+        pairs = zip(measurements[title, name], measurements[title, OURS], strict=True)
+        ratio = statistics.median(getattr(theirs, figure) / getattr(ours, figure) for theirs, ours in pairs)
         rounds = [getattr(run, figure) for run in measurements[title, name]]
         must, goal = GOALS.get((title, FASTAPI if name == PLAIN_FASTAPI else name), (None, None))
         yield {
@@ -174,7 +176,7 @@ def main():
     if len(CORES) < 2:
         raise SystemExit("this needs two cores")
     contenders = selected({title: work.peers for title, work in WORKS.items()}, options.only)
-    rounds, seconds = (1, 1) if options.quick else (5, 2)
+    rounds, seconds = (1, 1) if options.quick else (9, 1)
     measurements = defaultdict(list)
     with contextlib.ExitStack() as stack:
         service = start_ours(stack)

@@ -126,7 +126,7 @@ def tabulate(results):
 
 def main():
     parser = options_parser(__doc__)
-    parser.add_argument("--cap", type=float, default=90, metavar="SECONDS", help="training time for one run of a peer")
+    parser.add_argument("--cap", type=float, default=60, metavar="SECONDS", help="training time for one run of a peer")
     parser.add_argument("--cores", default=str(min(os.sched_getaffinity(0))), help="0,1 makes two runs at a time")
     options = parser.parse_args()
     cores, seeds = sorted({int(core) for core in options.cores.split(",")}), 1 if options.quick else 3

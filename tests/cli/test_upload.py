@@ -21,12 +21,14 @@ def upload(service, model, file, code=0):
     return run_command("experience", "upload", model, file, "--json", url=service.url, code=code)
 
 
-def test_a_byte_order_mark_crlf_and_blank_lines_change_nothing(service, tmp_path):
+def test_a_byte_order_mark_crlf_blank_lines_and_decomposed_accents_change_nothing(service, tmp_path):
     clean, saved = tmp_path / "clean.jsonl", tmp_path / "saved.jsonl"
     clean.write_text("\n".join(lines(3, 2)) + "\n", encoding="utf-8")
-    saved.write_bytes(("\r\n" + "\r\n \r\n".join(lines(3, 2))).encode("utf-8-sig"))
+    saved.write_bytes(("\r\n" + "\r\n \r\n".join(lines(3, 2))).replace("é", "e\u0301").encode("utf-8-sig"))
     assert json.loads(upload(service, "saved", saved).stdout) == {"stored": 3, "duplicates": 0}
     assert json.loads(upload(service, "saved", clean).stdout) == {"stored": 0, "duplicates": 3}
+    clean.write_text("\n")
+    assert "is empty" in upload(service, "saved", clean, code=1).stderr
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import unicodedata
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -24,7 +25,6 @@ from policyserve.spaces import Array, Value
 from policyserve.specs import Count
 from policyserve.views import Stored
 
-EPISODE_ID_PATTERN = r"^[^\x00-\x1f\x7f]{1,200}$"
 _REWARD = Leaf.of_type("reward", (), "float64")
 
 
@@ -38,10 +38,14 @@ def utc(text: str) -> str:
 
 
 Time = Annotated[str, AfterValidator(utc)]
+# An accent can be saved in two ways, and either must name the same episode.
+EpisodeId = Annotated[
+    str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,200}$"), AfterValidator(lambda text: unicodedata.normalize("NFC", text))
+]
 
 
 class LoggedEpisode(Value):
-    id: Annotated[str, Field(pattern=EPISODE_ID_PATTERN)]
+    id: EpisodeId
     """Sending the same id again stores nothing, so a retry is safe."""
     observations: list[Any]
     """One more than there are steps: the last is what followed the last action."""

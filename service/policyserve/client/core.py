@@ -14,7 +14,7 @@ from policyserve.client.policies import RemotePolicy
 from policyserve.client.recorder import Recorder
 from policyserve.client.transport import Transport, segment, to_json
 from policyserve.client.uploads import post_episodes, read_lines
-from policyserve.errors import Conflict
+from policyserve.errors import Conflict, InvalidInput
 from policyserve.views import Alias, Experience, Model, Stored, Version
 
 if TYPE_CHECKING:
@@ -122,7 +122,10 @@ class Client:
     ) -> Stored:
         """Post a JSON Lines file that has one episode on each line."""
         self.model(name)
-        return post_episodes(self._transport, name, read_lines(Path(file), on_read))
+        posted = post_episodes(self._transport, name, read_lines(Path(file), on_read))
+        if not posted.stored + posted.duplicates:
+            raise InvalidInput(f"{file} is empty: expected one episode on each line")
+        return posted
 
     def experience(self, name: str, since: str | None = None, until: str | None = None) -> Experience:
         times = {"from": since, "to": until}

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any
 
-from fastapi import Path, Query, Request
+from fastapi import Query, Request
 from pydantic import BaseModel
 
 from policyserve.api import intake
-from policyserve.api.intake import EPISODE_ID_PATTERN, LoggedEpisode, Time
+from policyserve.api.intake import EpisodeId, LoggedEpisode, Time
 from policyserve.api.routes import parameters
 from policyserve.api.routes.parameters import Cursor, Limit, ModelName, documented_body
 from policyserve.api.service import ServiceDependency
@@ -16,7 +16,6 @@ from policyserve.views import EpisodeSummary, Experience, Page, Stored
 
 router = parameters.router("/v1/models/{name}/experience", "experience")
 
-EpisodeId = Annotated[str, Path(pattern=EPISODE_ID_PATTERN)]
 Since = Annotated[Time | None, Query(alias="from", description="Episodes that ended at or after this time")]
 Until = Annotated[Time | None, Query(alias="to", description="Episodes that ended before this time")]
 
