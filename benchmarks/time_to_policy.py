@@ -119,7 +119,7 @@ def tabulate(results):
             "ratio": round(statistics.geometric_mean(ratios), 2) if all(ratios) else None,
         }
         rows.append(
-            {"work": f"geometric mean of {len(best)}", "contender": "best peer", **mean, "must": MUST, "goal": GOAL}
+            {"work": f"time to target, {len(best)} tasks", "contender": "best peer", **mean, "must": MUST, "goal": GOAL}
         )
     return rows
 

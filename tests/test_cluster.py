@@ -1,12 +1,14 @@
 import contextlib
 import json
+import re
 
+import psycopg
 import pytest
 
 from tests.support.cluster import Cluster, kill_family
 from tests.support.service import INVENTORY, QUICK, Service, eventually, run_command
 
-JOB = {"env": "Inventory-v0", "steps": 40_000, "hyperparameters": QUICK}
+JOB = {"env": "Inventory-v0", "steps": 60_000, "hyperparameters": QUICK}
 QUERY = {"observation": [0.0, 0.1, 0.0, -0.2]}
 
 
@@ -21,6 +23,14 @@ def cluster(tmp_path_factory):
 def replicas(folder, database_url):
     with contextlib.ExitStack() as stack:
         yield [stack.enter_context(Service(folder / name, "--no-trainer", database_url=database_url)) for name in "ab"]
+
+
+def snapshot_step(database_url, job):
+    """The step of the job's committed snapshot, once its progress shows that step too."""
+    with psycopg.connect(database_url) as connection:
+        step, snapshot = connection.execute("SELECT step, snapshot FROM jobs WHERE id = %s", [job]).fetchone()
+    saved = snapshot and int(re.search(r"step-(\d+)", snapshot["name"])[1])
+    return saved if saved and step >= saved else None
 
 
 def test_storage_that_nodes_cannot_share_is_refused(cluster, postgres):
@@ -38,11 +48,11 @@ def test_jobs_spread_over_nodes_outlive_one_and_end_as_they_do_locally(cluster, 
         jobs = [first.submit(model=f"seed-{seed}", seed=seed, **JOB) for seed in range(2)]
         eventually(lambda: all(map(cluster.jobs_on, cluster.nodes)), seconds=120)
         (moved,) = cluster.jobs_on(cluster.nodes[0])
-        second.wait(moved, lambda job: job["step"] > 10_000)
+        saved = eventually(lambda: snapshot_step(storage["database_url"], moved))
         kill_family(cluster.nodes[0])
-        with second.http.stream("GET", f"/v1/jobs/{moved}/events", headers={"last-event-id": "40000"}) as events:
+        with second.http.stream("GET", f"/v1/jobs/{moved}/events", headers={"last-event-id": "60000"}) as events:
             seen = [json.loads(line[6:]) for line in events.iter_lines() if line.startswith("data: ")]
-        assert seen[-1]["restarts"] == 1 and min(job["step"] for job in seen) > 1000, "it went on from a snapshot"
+        assert seen[-1]["restarts"] == 1 and min(job["step"] for job in seen) >= saved, "it went on from a snapshot"
 
         for seed, job in enumerate(jobs):
             local = service.train(model=f"local-{seed}", seed=seed, **JOB)

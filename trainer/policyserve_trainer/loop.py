@@ -117,6 +117,7 @@ class Training(Stateful):
     def _train(self) -> Iterator[Event]:
         plan, control = self._plan, self.control
         next_point, next_snapshot = self.step + 1, time.monotonic() + plan.snapshot_seconds
+        costs = 0.0, 0.0
         while not self.reached and self.evaluated_at < plan.steps:
             if self.step >= min(self.next_evaluation, plan.steps):
                 yield from self._evaluate()
@@ -126,7 +127,9 @@ class Training(Stateful):
                     return
                 if (started := time.monotonic()) >= next_snapshot:
                     yield Snapshot(self.step, self.state())
-                    next_snapshot = time.monotonic() + max(plan.snapshot_seconds, 50 * (time.monotonic() - started))
+                    # The lesser of two, because one write may be slow for a reason of its own, such as connecting.
+                    costs = costs[1], time.monotonic() - started
+                    next_snapshot = time.monotonic() + max(plan.snapshot_seconds, 50 * min(costs))
             self._learn(min(self.next_evaluation, plan.steps, next_point), next_snapshot)
             yield self.progress()
             if self.step >= next_point:
