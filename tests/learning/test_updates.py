@@ -152,16 +152,17 @@ def test_ddpg_update_equals_autograd(preset, given):
 def test_a_normalised_update_is_the_plain_one_in_the_new_units():
     learner, config, batches = make("ddpg", "default", {"target_every": 100})
     critic, units = learner.critic, learner.critic.units
+    units.unit = 0.75
     for batch in batches:
         x, taken, x_next, reward, discount = columns(batch)
         online, target = parameters(critic.network.online), parameters(critic.network.target)
         next_action = mlp(parameters(learner.actor.target), x_next, False).tanh()
-        targets = reward + discount * (
-            mlp(target, torch.cat([x_next, next_action], 1), True) * units.scale + units.shift
-        )
-        predicted = mlp(online, torch.cat([x, taken], 1), True) * units.scale + units.shift
+        shift, scale = units.in_own_units()
+        targets = reward + discount * (mlp(target, torch.cat([x_next, next_action], 1), True) * scale + shift)
+        predicted = mlp(online, torch.cat([x, taken], 1), True) * scale + shift
         learner.update(batch)
-        critic_loss(predicted / units.scale, targets.detach() / units.scale, config).backward()
+        _, scale = units.in_own_units()
+        critic_loss(predicted / scale, targets.detach() / scale, config).backward()
         np.testing.assert_allclose(
             critic.network.online.split(critic.network.online.gradient)[0].weight, online[0].grad, atol=1e-4
         )

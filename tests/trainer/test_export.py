@@ -13,7 +13,7 @@ def trained(env, **spec):
     assembled = build(env, steps=400, hyperparameters=QUICK | {"hidden_sizes": [24, 40], "settle": False}, **spec)
     list(assembled.training.run())
     learner, replay = assembled.training.learner, assembled.training.source.replay
-    rows = replay.observations[:70] + learner.normaliser.origin
+    rows = (replay.observations[:70] * learner.normaliser.unit + learner.normaliser.origin).round(3)
     return assembled.blueprint, learner, rows, Policy(assembled.blueprint.export(learner))
 
 
@@ -27,9 +27,8 @@ def features(blueprint, normaliser, rows):
             parts += [torch.eye(n)[values[:, k].long() - leaf.low[k]] for k, n in enumerate(counts)]
         elif normaliser.enabled:
             mean, squares = normaliser.moments[:, columns]
-            scores = (values - torch.tensor(mean + normaliser.origin[columns])) / torch.tensor(
-                squares / normaliser.count
-            ).sqrt()
+            stored = torch.tensor(normaliser.centre(rows)[:, columns])
+            scores = (stored - torch.tensor(mean)) / torch.tensor(squares / normaliser.count).sqrt()
             parts.append(scores.nan_to_num(0).clamp(-CLIP, CLIP))
         else:
             parts.append(values)
@@ -55,7 +54,7 @@ def test_onnx_output_equals_torch(env, preset):
             encoded = mlp(parameters(learner.actor.online), inputs, False).tanh()
             inputs = torch.cat([inputs, encoded], 1)
         outputs = mlp(parameters(critic.network.online), inputs, config.layer_norm).view(len(rows), critic.heads, -1)
-        outputs = outputs * critic.units.scale + critic.units.shift
+        outputs = (outputs * critic.units.scale + critic.units.shift) * (critic.units.unit or 1)
         if not hasattr(learner, "actor"):
             encoded = mean_of(outputs, config).argmax(1, keepdim=True)
     np.testing.assert_allclose(prediction.action, blueprint.actions.decode(encoded.numpy()), atol=1e-4)

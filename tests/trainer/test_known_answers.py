@@ -92,15 +92,24 @@ def test_multi_discrete_actions_with_a_mask_for_each_dimension():
     assert policy.act(NOTHING, action_mask=[1, 1, 0, 0, 0, 0]).tolist() == [0, 6]
 
 
-@pytest.mark.parametrize(
-    "units", [{"reward_scale": 0.001}, {"reward_scale": 1000}, {"observation_scale": 1e4, "observation_shift": 1e12}]
-)
-def test_units_do_not_matter(units):
-    def predictions(kwargs):
-        run = train(
-            "RescaledCartPole-v1", env_kwargs=kwargs, steps=560, hyperparameters={"settle": False, "warmup_steps": 500}
-        )
-        observation = np.full(4, 0.01) * kwargs.get("observation_scale", 1) + kwargs.get("observation_shift", 0)
-        return run.policy.quantiles(observation).quantiles / kwargs.get("reward_scale", 1)
+def predictions_in(units, steps):
+    run = train(
+        "RescaledCartPole-v1", env_kwargs=units, steps=steps, hyperparameters={"settle": False, "warmup_steps": 500}
+    )
+    observation = np.full(4, 0.01) * units.get("observation_scale", 1) + units.get("observation_shift", 0)
+    return run.policy.quantiles(observation).quantiles / units.get("reward_scale", 1)
 
-    np.testing.assert_allclose(predictions(units), predictions({}), rtol=0.03)
+
+def test_the_same_task_in_other_units_trains_alike():
+    plain = predictions_in({}, 2500)
+    for units in (
+        {"reward_scale": 0.001},
+        {"reward_scale": 1000},
+        {"observation_scale": 1e4, "observation_shift": 1e4},
+    ):
+        np.testing.assert_allclose(predictions_in(units, 2500), plain, rtol=1e-3)
+
+
+def test_a_huge_float64_offset_keeps_enough_digits():
+    shifted = predictions_in({"observation_scale": 1e4, "observation_shift": 1e12}, 560)
+    np.testing.assert_allclose(shifted, predictions_in({}, 560), rtol=0.03)

@@ -88,9 +88,8 @@ def _features(graph: _Graph, codec: ObservationCodec, normaliser: Normaliser) ->
         working = np.promote_types(leaf.dtype, np.float32)
         value = graph.cast(value, leaf.dtype, working)
         if normaliser.enabled:
-            columns = codec.columns[leaf.name]
-            mean, factor = normaliser.affine[:, columns]
-            value = graph.op("Sub", value, (normaliser.origin[columns] + mean).astype(working))
+            mean, factor = (values[codec.columns[leaf.name]] for values in normaliser.in_own_units())
+            value = graph.op("Sub", value, mean.astype(working))
             value = graph.op("Mul", value, factor.astype(working))
             value = graph.op("Clip", value, np.array(-normaliser.clip, working), np.array(normaliser.clip, working))
         parts.append(graph.cast(value, working, np.float32))
@@ -155,10 +154,10 @@ def export(learner: Learner, metadata: PolicyMetadata, critic: Critic, behaviour
         judged = _steer(graph, features, learner.actor.online, actions)
         hidden = graph.hidden(graph.op("Concat", features, judged, axis=1), critic.network.online)
 
-    graph.linear(hidden, _head(critic, True, critic.units.shift, critic.units.scale))
+    graph.linear(hidden, _head(critic, True, *critic.units.in_own_units()))
     graph.output("mean", np.float32, (critic.heads,))
     if critic.quantiles:
-        quantiles = graph.linear(hidden, _head(critic, False, critic.units.shift, critic.units.scale))
+        quantiles = graph.linear(hidden, _head(critic, False, *critic.units.in_own_units()))
         graph.reshape(quantiles, critic.heads, critic.quantiles)
         graph.output("quantiles", np.float32, (critic.heads, critic.quantiles))
     if behaviour is not None:

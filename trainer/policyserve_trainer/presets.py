@@ -59,7 +59,7 @@ _PRESETS: dict[tuple[str, str], dict[str, Any]] = {
         "adam_epsilon": 0.01 / 32,
         "weight_decay": 0.0,
         "batch_size": 32,
-        "hidden_sizes": [512],
+        "hidden_sizes": [256, 256],
         "train_every": 4,
         "tau": 1.0,
         "target_every": 10_000 // 4,

@@ -46,8 +46,9 @@ class Critic(Stateful):
     def regress(self, batch: Batch, heads: Array, next_heads: Array) -> None:
         """Set `output_gradient` for y = r + d * next[next_heads]. `now.inputs` is filled, and `next` has been run."""
         units = self.units
+        returns = units.express(batch.returns) if self._config.normalise else batch.returns
         mean, square = _bellman_targets(
-            self.next_outputs, next_heads, batch.returns, batch.discounts, units.shift, units.scale, self._targets
+            self.next_outputs, next_heads, returns, batch.discounts, units.shift, units.scale, self._targets
         )
         if self._config.normalise:
             units.adapt(mean, square, (self.network.online, self.network.target))
@@ -75,7 +76,7 @@ class Critic(Stateful):
 def _bellman_targets(
     following: Array, heads: Array, returns: Array, discounts: Array, shift: float, scale: float, out: Array
 ) -> tuple[float, float]:
-    """Write the targets in the environment's units, and give their mean and mean square."""
+    """Write the targets before they are standardised, and give their mean and mean square."""
     total, squares = 0.0, 0.0
     for b in range(len(heads)):
         offset, factor, outputs = returns[b] + discounts[b] * shift, discounts[b] * scale, following[b, heads[b]]

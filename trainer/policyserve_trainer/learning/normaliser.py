@@ -1,5 +1,7 @@
 """From observation rows to network inputs, so that the observation's units do not matter."""
 
+import math
+
 import numpy as np
 
 from policyserve.codec import ObservationCodec
@@ -14,9 +16,11 @@ class Normaliser(Stateful):
     """Standardises numeric columns by their running moments, and expands categorical ones to one-hot.
 
     Rows are stored in float32 as offsets from the first observation, which keeps the digits of a large float64.
+    Each column is also divided by the mantissa of its first offset. The same task in other units then stores the same
+    digits, times a power of two, and so trains alike instead of drifting apart through rounding.
     """
 
-    persistent = ("origin", "moments", "affine", "count")
+    persistent = ("origin", "unit", "moments", "affine", "count")
 
     def __init__(self, codec: ObservationCodec, enabled: bool) -> None:
         self.enabled = enabled
@@ -27,6 +31,8 @@ class Normaliser(Stateful):
         self._starts = self.numeric + np.cumsum(self._categories) - self._categories
         self.features = self.numeric + int(self._categories.sum())
         self.origin = np.concatenate([np.zeros(self.numeric), lows])
+        self.unit = np.concatenate([np.full(self.numeric, 0.0 if enabled else 1.0), np.ones(len(lows))])
+        """0 until the column has varied."""
         self.moments = np.zeros((2, self.numeric))
         """The mean, and the sum of squared deviations."""
         self.affine = np.array([[0.0] * self.numeric, [1.0] * self.numeric], np.float32)
@@ -37,8 +43,16 @@ class Normaliser(Stateful):
     def clip(self) -> float:
         return CLIP if self.enabled else float("inf")
 
+    def _divisors(self) -> Array:
+        return np.where(self.unit == 0, 1, self.unit)
+
+    def in_own_units(self) -> tuple[Array, Array]:
+        """What to subtract from the numeric columns of a row, and what to multiply them by."""
+        (mean, factor), unit = self.affine, self._divisors()[: self.numeric]
+        return self.origin[: self.numeric] + mean * unit, factor / unit
+
     def centre(self, rows: Array) -> Array:
-        centred: Array = (rows - self.origin).astype(np.float32)
+        centred: Array = ((rows - self.origin) / self._divisors()).astype(np.float32)
         return centred
 
     def observe(self, rows: Array) -> Array:
@@ -46,7 +60,7 @@ class Normaliser(Stateful):
         if self.count == 0 and self.enabled:
             self.origin[: self.numeric] = rows[0, : self.numeric]
         centred = np.empty(rows.shape, np.float32)
-        column = _centre(rows, self.origin, self._categories, centred)
+        column = _centre(rows, self.origin, self.unit, self._categories, centred)
         if column >= 0:
             kind = "is not finite" if column < self.numeric else "is outside its space"
             raise ValueError(f"value {column} of the observation {kind}: {rows[-1, column]}")
@@ -61,12 +75,15 @@ class Normaliser(Stateful):
 
 
 @kernel
-def _centre(rows: Array, origin: Array, categories: Array, out: Array) -> int:
+def _centre(rows: Array, origin: Array, unit: Array, categories: Array, out: Array) -> int:
     """Gives the first column with a value that cannot be encoded, or -1."""
     numeric = rows.shape[1] - len(categories)
     for row in range(rows.shape[0]):
         for column in range(rows.shape[1]):
-            out[row, column] = rows[row, column] - origin[column]
+            offset = rows[row, column] - origin[column]
+            if unit[column] == 0:
+                unit[column] = math.frexp(abs(offset))[0]
+            out[row, column] = offset / unit[column] if offset else 0
             value = out[row, column]
             if not (np.isfinite(value) if column < numeric else 0 <= value < categories[column - numeric]):
                 return column

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from policyserve.spaces import Array
 from policyserve_trainer.learning.kernel import kernel
 from policyserve_trainer.learning.network import Mlp
@@ -15,11 +17,22 @@ _LEAST_SPREAD = 0.1
 class ReturnScale(Stateful):
     """A return is `shift + scale * output`, where the two follow the mean and the spread of recent targets."""
 
-    persistent = ("shift", "scale", "mean", "square", "count")
+    persistent = ("shift", "scale", "mean", "square", "count", "unit")
 
     def __init__(self) -> None:
         self.shift, self.scale = 0.0, 1.0
         self.mean, self.square, self.count = 0.0, 0.0, 0
+        self.unit = 0.0
+        """What returns are divided by first. 0 until one is not zero."""
+
+    def express(self, returns: Array) -> Array:
+        """With the same digits whatever the rewards' units, as the normaliser does for observations."""
+        self.unit = self.unit or math.frexp(np.abs(returns).max())[0]
+        return (returns / (self.unit or 1)).astype(np.float32).astype(np.float64)
+
+    def in_own_units(self) -> tuple[float, float]:
+        """The shift and the scale that give the environment's returns."""
+        return self.shift * (self.unit or 1), self.scale * (self.unit or 1)
 
     def adapt(self, mean: float, square: float, networks: tuple[Mlp, ...]) -> None:
         """Take in a batch's moments, and change the networks' last layers so that they predict what they did."""
