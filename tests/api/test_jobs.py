@@ -142,3 +142,8 @@ def test_lists_filter_and_refuse_unknown_parameters(service, trained):
     assert [job["model"] for job in service.get("/v1/jobs", model=model, state="succeeded")["items"]] == [model]
     assert "unknown query parameter" in service.get("/v1/jobs", stat="queued", status=422)["detail"]
     assert {"CartPole-v1", "Inventory-v0"} <= set(service.get("/v1/environments")["items"])
+
+
+def test_every_instance_of_an_environment_is_closed(service):
+    service.train(env="Tidy-v0", steps=10, hyperparameters=QUICK)
+    assert service.log().count("Tidy opened") == service.log().count("Tidy closed") > 2

@@ -77,6 +77,15 @@ class Endless(OneStep):
         return 1.0
 
 
+@registered(limit=5)
+class Tidy(Endless):
+    def __init__(self):
+        print("Tidy opened", flush=True)
+
+    def close(self):
+        print("Tidy closed", flush=True)
+
+
 @registered()
 class Unlimited(Endless):
     """No time limit, and `pause` seconds a step."""

@@ -35,9 +35,9 @@ def test_a_run_restored_from_any_snapshot_ends_with_the_same_file(env, preset):
 
 def test_an_observation_that_is_changed_in_place_is_copied():
     run = train("InPlace-v0", steps=6, hyperparameters=QUICK)
-    replay = run.training.source.replay
-    assert replay.observations[:, 0].tolist() == [0, 1, 2, 0, 1, 2]
-    assert replay.next_observations[:, 0].tolist() == [1, 2, 3, 1, 2, 3]
+    replay, unit = run.training.source.replay, run.training.learner.normaliser.unit
+    assert (replay.observations[:, 0] * unit).tolist() == [0, 1, 2, 0, 1, 2]
+    assert (replay.next_observations[:, 0] * unit).tolist() == [1, 2, 3, 1, 2, 3]
     assert run.last.episode.observations[:4, 0].tolist() == [0, 1, 2, 3]
 
 

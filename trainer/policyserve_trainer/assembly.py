@@ -56,6 +56,7 @@ class Assembled:
     spec: JobSpec
     """The request with every default filled in."""
     task: str | None
+    arena: Arena | None
 
 
 def assemble(
@@ -108,6 +109,7 @@ def assemble(
         blueprint,
         JobSpec.model_validate(spec.model_dump() | filled),
         task.fingerprint(spec.evaluation.episodes) if task else None,
+        arena,
     )
 
 

@@ -140,6 +140,8 @@ class _Job:
                         outcome = event
         finally:
             self._step, reporter.progress = assembled.training.step, assembled.training.progress()
+            if assembled.arena:
+                assembled.arena.close()
         if self._storage_fault:
             return Ending("failed", self._storage_fault, test_return=outcome.test_return)
         if outcome.finished:

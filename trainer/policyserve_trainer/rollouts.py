@@ -1,5 +1,6 @@
 """Playing a policy file: episodes side by side, with one model call for each step of them all."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -50,10 +51,10 @@ class _Lane:
 
 
 class Arena:
-    """The instances of a task that policies are played on. Training has its own."""
+    """The instances of a task that policies are played on, and the one that training keeps to itself."""
 
     def __init__(self, task: Task) -> None:
-        self.task = task
+        self.task, self.for_training = task, Simulator(task)
         self._simulators: list[Simulator] = []
 
     def play(
@@ -109,5 +110,7 @@ class Arena:
         return not (lane.terminated or cut)
 
     def close(self) -> None:
-        for simulator in self._simulators:
-            simulator.close()
+        for simulator in (self.for_training, *self._simulators):
+            # The job's work is done, and a fault here must not turn it into a failure.
+            with contextlib.suppress(Exception):
+                simulator.close()

@@ -12,7 +12,7 @@ from policyserve.policy.file import Policy
 from policyserve.reports import Estimate
 from policyserve.spaces import Array
 from policyserve_trainer.blueprint import Blueprint
-from policyserve_trainer.environments import Simulator, seed_globals
+from policyserve_trainer.environments import seed_globals
 from policyserve_trainer.evaluation import TRAINING_SEEDS, fresh_seeds
 from policyserve_trainer.learning.exploration import Explorer, random_action
 from policyserve_trainer.learning.learner import Learner
@@ -54,7 +54,7 @@ class EnvironmentSource(Stateful):
         self.seeds = blueprint.generator("episodes")
         self.between_episodes = True
         self.scores: list[float] = []
-        self._simulator = Simulator(arena.task)
+        self._simulator = arena.for_training
         self._row = np.empty((1, blueprint.observations.width))
         self._stored: Array = self._row
         self._score, self._length = 0.0, 0
