@@ -89,6 +89,18 @@ def test_without_an_environment_a_version_has_an_estimate_and_is_never_best(serv
         assert set(service.post("/v1/models/bandit@latest/act", query | options)["actions"]) == {1}
 
 
+def test_a_guess_about_an_action_that_the_log_lacks_stays_out_of_earlier_returns(service):
+    """Both steps cost 1, and only action 0 was tried. Without the penalty, the untried ones look free."""
+    states = [[0, 0], [60, 0], [120, 0]]
+    episode = {"observations": states, "actions": [0, 0], "rewards": [-1, -1], "terminated": True}
+    service.post(declare(service, "narrow"), {"episodes": [episode | {"id": str(index)} for index in range(100)]})
+    hyperparameters = {"hidden_sizes": [32], "imitation": 0, "settle_updates": 1000}
+    service.train(model="narrow", source="experience", steps=1000, seed=0, hyperparameters=hyperparameters)
+    first, second = service.post("/v1/models/narrow@latest/quantiles", {"observations": states[:2]})["results"]
+    assert second["action"] != 0
+    assert first["distributions"][0]["mean"] == pytest.approx(-1.99, abs=0.05)
+
+
 def test_a_log_in_which_only_some_episodes_have_masks(service):
     log = list(bandit_log(20))
     log[0]["action_masks"] = [[1, 1, 0]] * 2

@@ -10,6 +10,7 @@ from policyserve.actions import ActionCodec, Choices, Ranges, action_codec
 from policyserve.codec import ObservationCodec
 from policyserve.policy.file import METADATA_KEY, PolicyMetadata
 from policyserve.spaces import Array
+from policyserve_trainer.learning.behaviour import SUPPORT_MARGIN
 from policyserve_trainer.learning.critic import Critic
 from policyserve_trainer.learning.ddpg import Ddpg
 from policyserve_trainer.learning.learner import Learner
@@ -17,8 +18,6 @@ from policyserve_trainer.learning.network import NORM_EPSILON, Layer, Mlp
 from policyserve_trainer.learning.normaliser import Normaliser
 
 _OPSET, _IR_VERSION = 19, 9
-# An action is supported where the log's controller took it at least this often, relative to its favourite.
-_SUPPORT_RATIO = 0.02
 
 
 def _element_type(dtype: Any) -> int:
@@ -163,7 +162,7 @@ def export(learner: Learner, metadata: PolicyMetadata, critic: Critic, behaviour
     if behaviour is not None:
         logits = graph.linear(graph.hidden(features, behaviour), behaviour.layers[-1])
         favourite = graph.op("ReduceMax", logits, np.array([1]))
-        graph.op("Greater", graph.op("Sub", logits, favourite), np.array(np.log(_SUPPORT_RATIO), np.float32))
+        graph.op("Greater", graph.op("Sub", logits, favourite), np.array(SUPPORT_MARGIN, np.float32))
         graph.output("supported", np.bool_, (critic.heads,))
 
     model = helper.make_model(

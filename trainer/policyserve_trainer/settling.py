@@ -13,13 +13,11 @@ from policyserve.episodes import Episode
 from policyserve.policy.file import Policy
 from policyserve.spaces import Array
 from policyserve_trainer.blueprint import Blueprint
-from policyserve_trainer.learning.config import Config
+from policyserve_trainer.learning.behaviour import fit_behaviour, unsupported
 from policyserve_trainer.learning.critic import Critic
 from policyserve_trainer.learning.learner import Learner
-from policyserve_trainer.learning.losses import add_cross_entropy_gradient
-from policyserve_trainer.learning.network import Mlp, Pass
-from policyserve_trainer.learning.optimiser import Trained
-from policyserve_trainer.learning.replay import EXPLORED, Replay
+from policyserve_trainer.learning.network import Mlp
+from policyserve_trainer.learning.replay import CUT, EXPLORED, TERMINATED, Replay
 from policyserve_trainer.rollouts import Pulse
 from policyserve_trainer.sources import fill_replay
 
@@ -30,7 +28,6 @@ _TAU = 0.05
 _USUAL_UPDATES, _MOST_UPDATES = 3200, 15_000
 # The critic's size up to which the usual number of updates takes about two seconds.
 _USUAL_PARAMETERS = 35_000
-_BEHAVIOUR_UPDATES = 1500
 
 
 def settle(
@@ -49,8 +46,9 @@ def settle(
     )
     rng = blueprint.generator("settling updates", trained_updates)
     replay = fill_replay(blueprint, frozen, episodes)
-    next_actions = _follow(blueprint, Policy(blueprint.export(frozen)), episodes, replay, pulse)
     discrete, normaliser = isinstance(blueprint.actions, Choices), frozen.normaliser
+    behaviour = fit_behaviour(frozen, replay, config, rng, pulse) if logged and discrete else None
+    next_actions = _follow(blueprint, frozen, behaviour, episodes, replay, pulse)
 
     start = frozen.critic.network.online
     critic = Critic(start.sizes[0], frozen.critic.heads, config, rng)
@@ -74,33 +72,29 @@ def settle(
         critic.next.forward()
         critic.regress(batch, heads, next_heads)
         critic.step()
-    behaviour = _model_behaviour(frozen, replay, config, rng, pulse) if logged and discrete else None
     return blueprint.export(frozen, critic, behaviour)
 
 
-def _follow(blueprint: Blueprint, policy: Policy, episodes: Sequence[Episode], replay: Replay, pulse: Pulse) -> Array:
+def _follow(
+    blueprint: Blueprint,
+    frozen: Learner,
+    behaviour: Mlp | None,
+    episodes: Sequence[Episode],
+    replay: Replay,
+    pulse: Pulse,
+) -> Array:
     """Flag the steps that left the policy, where n-step returns must stop. Gives its action after each step."""
-    own = []
+    policy, by_episode = Policy(blueprint.export(frozen)), []
     for episode in episodes:
         pulse()
         actions = policy.act(policy.feeds(episode.observations, episode.masks))
-        own.append(blueprint.actions.encode(actions).astype(np.float32))
-    replay.flags[(np.concatenate([actions[:-1] for actions in own]) != replay.actions).any(axis=1)] |= EXPLORED
-    return np.concatenate([actions[1:] for actions in own])
-
-
-def _model_behaviour(frozen: Learner, replay: Replay, config: Config, rng: np.random.Generator, pulse: Pulse) -> Mlp:
-    """A classifier of the logged actions, which tells a query's `risk` what the log has evidence for."""
-    network = Mlp([frozen.normaliser.features, 64, 64, frozen.critic.heads], layer_norm=True)
-    network.initialise(rng, last_bound=0.0)
-    trained, run = Trained(network, config, 3 * _LEARNING_RATE), Pass(network, _BATCH)
-    for _ in range(min(_BEHAVIOUR_UPDATES, config.settle_updates or _BEHAVIOUR_UPDATES)):
-        pulse()
-        steps = rng.integers(replay.size, size=_BATCH)
-        frozen.normaliser.encode(replay.observations, steps, run.inputs)
-        run.output_gradient[:] = 0
-        taken = replay.actions.take(steps).astype(np.int64)
-        add_cross_entropy_gradient(run.forward()[:, :, None], 0, taken, 1.0, 1.0, run.output_gradient[:, :, None])
-        run.backward()
-        trained.step()
-    return network
+        by_episode.append(blueprint.actions.encode(actions).astype(np.float32))
+    own = np.concatenate([actions[:-1] for actions in by_episode])
+    if behaviour is not None:
+        # The value of an action that the log lacks is never fitted, and its error would reach every earlier step.
+        lacking = unsupported(behaviour, frozen, replay, own, pulse)
+        own[lacking] = replay.actions[lacking]
+    replay.flags[(own != replay.actions).any(axis=1)] |= EXPLORED
+    following = np.roll(own, -1, axis=0)
+    following[replay.flags & (TERMINATED | CUT) > 0] = [actions[-1] for actions in by_episode]
+    return following
