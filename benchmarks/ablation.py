@@ -8,7 +8,7 @@ from benchmarks.common import run_parts, train_all
 from benchmarks.learning import busy_service, request
 from benchmarks.tasks import TASKS
 
-SEEDS = range(1)
+SEEDS = range(3)
 CHANGES = {
     "default": {},
     "one-step returns": {"n_step": 1},
