@@ -11,7 +11,7 @@ import time
 import psutil
 import pytest
 
-from tests.support.service import COMMAND, QUICK, TEST_ENVIRONMENTS, Service, eventually, variables
+from tests.support.service import COMMAND, QUICK, TEST_ENVIRONMENTS, Service, all_gone, eventually, variables
 
 JOB = {"env": "CartPole-v1", "steps": 60_000, "hyperparameters": QUICK}
 LONG_JOB = JOB | {"steps": 10**8}
@@ -29,14 +29,6 @@ def advanced(service, job):
     """Wait until the job has trained past where it is now."""
     step = service.get(f"/v1/jobs/{job}")["step"]
     return service.wait(job, lambda job: job["step"] > step + 1000 and job["state"] == "running")
-
-
-def all_gone(processes):
-    def lives(process):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-    return not any(map(lives, processes))
 
 
 @contextlib.contextmanager
@@ -65,9 +57,7 @@ def test_a_job_survives_every_kind_of_death_and_ends_with_the_same_file(own):
     eventually(lambda: all_gone(orphans))
     own.wait(job, lambda job: job["restarts"] == 3)
 
-    family = psutil.Process(own.process.pid).children(recursive=True)
-    own.stop(signal.SIGKILL)
-    eventually(lambda: all_gone(family))
+    own.kill()
     own.start()
     own.train(model="unbroken", **JOB)
     assert own.wait(job)["state"] == "succeeded"

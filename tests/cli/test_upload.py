@@ -52,7 +52,7 @@ def test_a_kill_during_an_upload_and_the_same_upload_leave_each_episode_once(tmp
         service.post("/v1/models", {"name": "m"} | SPACES)
         with subprocess.Popen([COMMAND, "experience", "upload", "m", file], env=variables(url=service.url)) as sending:
             eventually(lambda: service.get(path)["episodes"], pause=0.005)
-            service.process.kill()
+            service.kill()
             sending.kill()
         service.start()
         kept = service.get(path)["episodes"]

@@ -35,6 +35,14 @@ def eventually(check, seconds=60, pause=0.05):
     return value
 
 
+def all_gone(processes):
+    def lives(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return not any(map(lives, processes))
+
+
 def variables(**settings):
     """The environment for a command: these settings, and none of the developer's own."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("POLICYSERVE_")}
@@ -78,6 +86,12 @@ class Service:
             return self.process.wait(40)
         finally:
             self.process.kill()
+
+    def kill(self):
+        """Waits for the children too, because a worker may answer once more before it follows its parent."""
+        family = psutil.Process(self.process.pid).children(recursive=True)
+        self.stop(signal.SIGKILL)
+        eventually(lambda: all_gone(family))
 
     def __enter__(self):
         try:
