@@ -69,7 +69,7 @@ def units():
 
 def paper():
     with busy_service() as service:
-        for env, steps in (("CartPole-v1", 300_000), ("Pendulum-v1", 200_000)):
+        for env, steps in (("CartPole-v1", 1_000_000), ("Pendulum-v1", 200_000)):
             specs = [request(env, seed, preset="paper", steps=steps) for seed in SEEDS[:2]]
             for job in train_all(service, specs):
                 yield {name: job[name] for name in ("env", "target_reached", "step", "train_seconds", "best_return")}
