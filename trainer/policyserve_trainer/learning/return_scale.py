@@ -15,7 +15,7 @@ _LEAST_SPREAD = 0.1
 
 
 class ReturnScale(Stateful):
-    """A return is `shift + scale * output`, where the two follow the mean and the spread of recent targets."""
+    """A return is `unit * (shift + scale * output)`. Shift and scale follow the mean and spread of recent targets."""
 
     persistent = ("shift", "scale", "mean", "square", "count", "unit")
 
