@@ -10,7 +10,7 @@ from policyserve.client.transport import to_json
 from policyserve.codec import ObservationCodec
 from policyserve.errors import InvalidInput
 from policyserve.spaces import parse_space
-from policyserve_trainer.environments import describe_space
+from policyserve_trainer.environments.task import describe_space
 from tests.support.environments import Nested
 
 SHAPES = st.lists(st.integers(1, 3), max_size=3).map(tuple)

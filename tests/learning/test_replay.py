@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from policyserve_trainer import archive
 from policyserve_trainer.learning.replay import CUT, EXPLORED, TERMINATED, Replay
+from policyserve_trainer.training import archive
 
 
 def filled(capacity, steps):

@@ -7,11 +7,11 @@ import torch
 from policyserve.actions import action_codec
 from policyserve.codec import ObservationCodec
 from policyserve.spaces import Box, Discrete
-from policyserve_trainer.blueprint import Blueprint
 from policyserve_trainer.learning.config import Config
 from policyserve_trainer.learning.qrdqn import CQL_TEMPERATURE
 from policyserve_trainer.learning.replay import TERMINATED
-from policyserve_trainer.presets import resolve
+from policyserve_trainer.training.blueprint import Blueprint
+from policyserve_trainer.training.presets import resolve
 from tests.support.autograd import critic_loss, mean_of, mlp, parameters
 
 FEATURES, ACTIONS, DIMENSIONS = 5, 3, 2

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import tests.support.environments  # noqa: F401
 from policyserve.client.local import LocalPolicy
 from policyserve.specs import JobSpec
-from policyserve_trainer.assembly import Limits, assemble
 from policyserve_trainer.control import Control
-from policyserve_trainer.events import Checkpoint, Outcome
-from policyserve_trainer.loop import Training
+from policyserve_trainer.training.build import Limits, assemble
+from policyserve_trainer.training.events import Checkpoint, Outcome
+from policyserve_trainer.training.loop import Training
 
 
 @dataclass

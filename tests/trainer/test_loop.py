@@ -1,9 +1,9 @@
 import pytest
 
 from policyserve.errors import InvalidInput
-from policyserve_trainer import archive
-from policyserve_trainer.assembly import Limits
-from policyserve_trainer.events import Checkpoint, Outcome, Point, Progress, Snapshot
+from policyserve_trainer.training import archive
+from policyserve_trainer.training.build import Limits
+from policyserve_trainer.training.events import Checkpoint, Outcome, Point, Progress, Snapshot
 from tests.support.service import QUICK
 from tests.support.training import build, train
 

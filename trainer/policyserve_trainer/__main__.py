@@ -23,7 +23,7 @@ def main(service: str | None = None, parent: str | None = None) -> int:
         os.environ.pop(name, None)
     # These are read at import. A job raises torch's count to its own `threads`.
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    from policyserve_trainer.worker import Worker
+    from policyserve_trainer.jobs.worker import Worker
 
     try:
         settings.make_home()

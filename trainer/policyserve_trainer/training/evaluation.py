@@ -9,7 +9,7 @@ from policyserve.episodes import Episode
 from policyserve.policy.calibration import calibrate
 from policyserve.policy.file import Policy
 from policyserve.reports import Evaluation
-from policyserve_trainer.rollouts import LANES, Arena, Pulse, overrun_for
+from policyserve_trainer.environments.rollouts import LANES, Arena, Pulse, overrun_for
 
 # Disjoint from each other and from the small seeds that users try, and within a C int.
 TRAINING_SEEDS = range(100_000_000, 1_000_000_000)

@@ -13,18 +13,18 @@ from policyserve.episodes import Episode
 from policyserve.errors import InvalidInput
 from policyserve.spaces import Space
 from policyserve.specs import DEFAULT_STEPS, JobSpec
-from policyserve_trainer.blueprint import Blueprint
 from policyserve_trainer.control import Control
-from policyserve_trainer.environments import Task
-from policyserve_trainer.evaluation import Evaluator
+from policyserve_trainer.environments.rollouts import Arena
+from policyserve_trainer.environments.task import Task
 from policyserve_trainer.learning.config import Config
 from policyserve_trainer.learning.learner import ARCHITECTURE
 from policyserve_trainer.learning.normaliser import Normaliser
 from policyserve_trainer.learning.state import State
-from policyserve_trainer.loop import Plan, Training
-from policyserve_trainer.presets import resolve
-from policyserve_trainer.rollouts import Arena
-from policyserve_trainer.sources import EnvironmentSource, ExperienceSource, Source
+from policyserve_trainer.training.blueprint import Blueprint
+from policyserve_trainer.training.evaluation import Evaluator
+from policyserve_trainer.training.loop import Plan, Training
+from policyserve_trainer.training.presets import resolve
+from policyserve_trainer.training.sources import EnvironmentSource, ExperienceSource, Source
 
 
 @dataclass(frozen=True)

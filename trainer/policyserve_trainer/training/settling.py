@@ -12,14 +12,14 @@ from policyserve.actions import Choices
 from policyserve.episodes import Episode
 from policyserve.policy.file import Policy
 from policyserve.spaces import Array
-from policyserve_trainer.blueprint import Blueprint
+from policyserve_trainer.environments.rollouts import Pulse
 from policyserve_trainer.learning.behaviour import fit_behaviour, unsupported
 from policyserve_trainer.learning.critic import Critic
 from policyserve_trainer.learning.learner import Learner
 from policyserve_trainer.learning.network import Mlp
 from policyserve_trainer.learning.replay import CUT, EXPLORED, TERMINATED, Replay
-from policyserve_trainer.rollouts import Pulse
-from policyserve_trainer.sources import fill_replay
+from policyserve_trainer.training.blueprint import Blueprint
+from policyserve_trainer.training.sources import fill_replay
 
 _BATCH = 256
 _LEARNING_RATE = 1e-3

@@ -11,7 +11,7 @@ import orjson
 
 from policyserve.errors import InvalidInput
 from policyserve.processes import die_with_parent
-from policyserve_trainer.environments import import_environment_modules, registered_ids
+from policyserve_trainer.environments.task import import_environment_modules, registered_ids
 
 _IMPORT_SECONDS = 120
 

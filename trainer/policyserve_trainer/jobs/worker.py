@@ -17,10 +17,10 @@ from policyserve.registry.database import Database
 from policyserve.registry.leases import Ending, Lease, LeaseLost
 from policyserve.settings import Settings
 from policyserve.snapshots import SnapshotStore
-from policyserve_trainer.catalogue import Catalogue
-from policyserve_trainer.launchers import Launcher, Running
-from policyserve_trainer.launchers.cluster import RayLauncher
-from policyserve_trainer.launchers.local import LocalLauncher
+from policyserve_trainer.environments.catalogue import Catalogue
+from policyserve_trainer.jobs.launchers import Launcher, Running
+from policyserve_trainer.jobs.launchers.cluster import RayLauncher
+from policyserve_trainer.jobs.launchers.local import LocalLauncher
 
 _log = logging.getLogger(__name__)
 

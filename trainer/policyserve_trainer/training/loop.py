@@ -10,14 +10,14 @@ import numpy as np
 
 from policyserve.episodes import Episode
 from policyserve.policy.file import Policy
-from policyserve_trainer.blueprint import Blueprint
 from policyserve_trainer.control import Control, Interrupted
-from policyserve_trainer.evaluation import Evaluator, mean_score, report, steps_in
-from policyserve_trainer.events import Checkpoint, Event, Outcome, Point, Progress, Snapshot
 from policyserve_trainer.learning.learner import Learner, copy_weights
 from policyserve_trainer.learning.state import State, Stateful, under, within
-from policyserve_trainer.settling import settle
-from policyserve_trainer.sources import Source
+from policyserve_trainer.training.blueprint import Blueprint
+from policyserve_trainer.training.evaluation import Evaluator, mean_score, report, steps_in
+from policyserve_trainer.training.events import Checkpoint, Event, Outcome, Point, Progress, Snapshot
+from policyserve_trainer.training.settling import settle
+from policyserve_trainer.training.sources import Source
 
 _PROGRESS_SECONDS = 0.2
 _STOP_EVALUATION_SECONDS, _STOP_TEST_SECONDS = 10.0, 0.4

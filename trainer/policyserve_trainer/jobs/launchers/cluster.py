@@ -11,10 +11,10 @@ from policyserve.registry.database import Database
 from policyserve.registry.leases import Claim
 from policyserve.settings import Settings
 from policyserve.snapshots import SnapshotStore
-from policyserve_trainer.catalogue import Catalogue
 from policyserve_trainer.control import Control
-from policyserve_trainer.job import run_job
-from policyserve_trainer.presets import threads_for
+from policyserve_trainer.environments.catalogue import Catalogue
+from policyserve_trainer.jobs.runner import run_job
+from policyserve_trainer.training.presets import threads_for
 
 _DEFAULT_MEMORY = 2 * 2**30
 _DEFAULT_SLOTS = 1000

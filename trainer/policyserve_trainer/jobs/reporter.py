@@ -17,7 +17,7 @@ from policyserve.registry.database import Database
 from policyserve.registry.leases import Ending, Lease, LeaseLost
 from policyserve.settings import Settings
 from policyserve_trainer.control import Control
-from policyserve_trainer.events import Point, Progress
+from policyserve_trainer.training.events import Point, Progress
 
 _log = logging.getLogger(__name__)
 _Result = TypeVar("_Result")

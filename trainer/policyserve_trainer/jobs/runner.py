@@ -16,14 +16,14 @@ from policyserve.registry.leases import Claim, Ending, LeaseLost
 from policyserve.registry.references import split_reference
 from policyserve.settings import Settings
 from policyserve.snapshots import SnapshotStore
-from policyserve_trainer import archive
-from policyserve_trainer.assembly import Assembled, Limits, Log, Start, assemble
 from policyserve_trainer.control import Control, Interrupted
-from policyserve_trainer.environments import import_environment_modules
-from policyserve_trainer.events import Checkpoint, Outcome, Point, Progress, Snapshot
+from policyserve_trainer.environments.task import import_environment_modules
+from policyserve_trainer.jobs.reporter import Reporter
 from policyserve_trainer.learning.learner import ARCHITECTURE
 from policyserve_trainer.learning.state import State
-from policyserve_trainer.reporter import Reporter
+from policyserve_trainer.training import archive
+from policyserve_trainer.training.build import Assembled, Limits, Log, Start, assemble
+from policyserve_trainer.training.events import Checkpoint, Outcome, Point, Progress, Snapshot
 
 _log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from policyserve.processes import die_with_parent
 from policyserve.registry.leases import Claim
 from policyserve.settings import Settings
 from policyserve_trainer.control import Control
-from policyserve_trainer.job import run_job
-from policyserve_trainer.presets import usable_cores
-from policyserve_trainer.warmup import warm_up
+from policyserve_trainer.jobs.runner import run_job
+from policyserve_trainer.training.presets import usable_cores
+from policyserve_trainer.training.warmup import warm_up
 
 
 class LocalLauncher:

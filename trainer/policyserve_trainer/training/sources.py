@@ -11,14 +11,14 @@ from policyserve.policy.calibration import predicted_at
 from policyserve.policy.file import Policy
 from policyserve.reports import Estimate
 from policyserve.spaces import Array
-from policyserve_trainer.blueprint import Blueprint
-from policyserve_trainer.environments import seed_globals
-from policyserve_trainer.evaluation import TRAINING_SEEDS, fresh_seeds
+from policyserve_trainer.environments.rollouts import LANES, Arena, Pulse, overrun_for
+from policyserve_trainer.environments.task import seed_globals
 from policyserve_trainer.learning.exploration import Explorer, random_action
 from policyserve_trainer.learning.learner import Learner
 from policyserve_trainer.learning.replay import CUT, EXPLORED, TERMINATED, Replay
 from policyserve_trainer.learning.state import Stateful
-from policyserve_trainer.rollouts import LANES, Arena, Pulse, overrun_for
+from policyserve_trainer.training.blueprint import Blueprint
+from policyserve_trainer.training.evaluation import TRAINING_SEEDS, fresh_seeds
 
 # How often settling's episodes leave the policy, so that it also sees what follows the other actions.
 _DEVIATION_RATES = (0.0, 0.02, 0.1, 0.3)

@@ -5,8 +5,8 @@ import numpy as np
 from policyserve.episodes import Episode
 from policyserve.spaces import Box, Discrete
 from policyserve.specs import JobSpec
-from policyserve_trainer.assembly import Limits, Log, assemble
 from policyserve_trainer.control import Control
+from policyserve_trainer.training.build import Limits, Log, assemble
 
 
 def warm_up() -> None:

@@ -12,7 +12,7 @@ from policyserve.episodes import Episode
 from policyserve.errors import InvalidInput
 from policyserve.policy.file import Policy
 from policyserve.spaces import Array
-from policyserve_trainer.environments import Simulator, Task, seed_globals
+from policyserve_trainer.environments.task import Simulator, Task, seed_globals
 
 LANES = 10
 # An overrun ends once what follows it weighs this little in the return of the last step that counts.

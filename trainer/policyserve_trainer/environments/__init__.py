@@ -1,0 +1,1 @@
+"""Users' Gymnasium environments: finding them, describing them and stepping them."""

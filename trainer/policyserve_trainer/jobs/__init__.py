@@ -1,0 +1,1 @@
+"""Claiming jobs, giving each a process, and storing what it yields."""
