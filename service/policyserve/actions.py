@@ -4,13 +4,16 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from policyserve.codec import Leaf, ObservationCodec, Place
 from policyserve.errors import InvalidInput
 from policyserve.spaces import Array, Box, Discrete, MultiDiscrete, Space
+
+MaskLayout: TypeAlias = Literal["combinations", "dimensions"]
+"""A flat MultiDiscrete mask has a flag for each combination, or the flags of one dimension after another."""
 
 MOST_CHOICES = 1024
 _EFFECTIVELY_UNBOUNDED = 1e30

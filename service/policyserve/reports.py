@@ -1,6 +1,26 @@
 """What is recorded about how good a version is."""
 
-from policyserve.spaces import Value
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from policyserve.spaces import Array, Value
+
+Standing: TypeAlias = Literal["contender", "winner", "beaten"]
+"""A contender becomes its job's best version by its score. The comparison that ends a job decides the other two."""
+
+
+class Mean(NamedTuple):
+    value: float
+    standard_error: float | None
+    """None for a single sample, which cannot show its own spread."""
+
+    @classmethod
+    def of(cls, samples: Sequence[float] | Array) -> Self:
+        count = len(samples)
+        return cls(float(np.mean(samples)), float(np.std(samples, ddof=1)) / math.sqrt(count) if count > 1 else None)
 
 
 class Calibration(Value):
@@ -19,19 +39,28 @@ class Calibration(Value):
 
 
 class Evaluation(Value):
-    """Undiscounted returns on the fixed seeds."""
+    """Undiscounted returns: on fresh seeds for the version that a job ends with, and otherwise on the fixed ones."""
 
     mean_return: float
+    standard_error: float | None
+    """Of `mean_return`. Null after one episode."""
     std_return: float
     min_return: float
     max_return: float
     episodes: int
     calibration: Calibration
 
+    @property
+    def cautious_return(self) -> float:
+        """The lower end of the mean's 95% interval. Jobs are ranked by it, so that a few lucky episodes do not win."""
+        return self.mean_return - 2 * (self.standard_error or 0)
+
 
 class Estimate(Value):
     """Discounted returns from the first states of logged episodes that training did not see."""
 
     predicted_return: float
+    predicted_return_standard_error: float | None = None
     logged_return: float
+    logged_return_standard_error: float | None = None
     episodes: int

@@ -1,5 +1,6 @@
 """What a user can ask a job to do."""
 
+import math
 import re
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
@@ -10,12 +11,16 @@ from policyserve.spaces import Value
 
 Algorithm: TypeAlias = Literal["qrdqn", "ddpg"]
 JobState: TypeAlias = Literal["queued", "running", "stopping", "stopped", "succeeded", "failed"]
+Phase: TypeAlias = Literal["training", "evaluating", "settling"]
+TimeLimit: TypeAlias = Literal["ends", "cuts"]
 
-DEFAULT_STEPS = 100_000
+ENVIRONMENT_STEPS_PER_STEP = 3
+_DEFAULT_STEPS = 100_000
 LARGEST_COUNT = 2**31 - 1
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Count = Annotated[int, Field(ge=1, le=LARGEST_COUNT)]
+EnvironmentSteps = Annotated[int, Field(ge=1, lt=2**53)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0, le=1e9)]
 Rate = Annotated[float, Field(gt=0, le=1e9)]
@@ -36,12 +41,23 @@ def _plain_kwargs(kwargs: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(f"expected argument names as keys, got {brief(key)}")
         if key in _RESERVED_KWARGS:
             raise ValueError(f"{key} cannot be passed: {_RESERVED_KWARGS[key]}")
-        if not (isinstance(value, int | float) or (isinstance(value, str) and _PLAIN_WORD.fullmatch(value))):
-            raise ValueError(
-                f"{key} must be a number, a boolean or a plain word, got {brief(value)}; "
-                "register anything else with the environment, in an --env-module"
-            )
+        _require_plain_words(key, value)
     return kwargs
+
+
+def _require_plain_words(where: str, value: Any) -> None:
+    if isinstance(value, dict):
+        for key, part in value.items():
+            _require_plain_words(f"a key of {where}", key)
+            _require_plain_words(f"{where}.{key}", part)
+    elif isinstance(value, list):
+        for index, part in enumerate(value):
+            _require_plain_words(f"{where}[{index}]", part)
+    elif isinstance(value, str) and not _PLAIN_WORD.fullmatch(value):
+        raise ValueError(
+            f"{where} must be a plain word of up to 64 letters, digits, dashes and underscores, got {brief(value)}; "
+            "register any other text with the environment, in an --env-module"
+        )
 
 
 class Hyperparameters(Value):
@@ -115,7 +131,7 @@ class EvaluationSpec(Value):
     every: Count | None = None
     """Steps between evaluations. By default it follows the cost of the last one."""
     episodes: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    """By default, rounds of 10 until 1,000 steps have been played."""
+    """By default at least 10, and 1,000 steps. `max_environment_steps` may allow fewer."""
     max_steps: Count | None = None
     """The cap on an episode. By default the environment's time limit, or 1,000."""
 
@@ -140,6 +156,10 @@ class JobSpec(Value):
     preset: Literal["default", "paper"] = "default"
     steps: Count | None = None
     """Environment steps, or updates when learning from experience. By default 100,000."""
+    max_environment_steps: EnvironmentSteps | None = None
+    """Bounds all calls to `step`. By default three times `steps`, or the least that holds two evaluation episodes."""
+    time_limit: TimeLimit | None = None
+    """Whether a time limit ends the return, or only cuts the episode. By default `ends` if a clock is observed."""
     target_return: float | None = None
     """Ends the job once it is met and confirmed on fresh seeds."""
     seed: Annotated[int, Field(ge=0, lt=2**53)] | None = None
@@ -149,11 +169,22 @@ class JobSpec(Value):
     evaluation: EvaluationSpec = EvaluationSpec()
 
     @model_validator(mode="after")
-    def _name_the_model(self) -> Self:
+    def _complete_and_check(self) -> Self:
         if self.source == "environment" and self.env is None:
             raise ValueError('env is required, for example {"env": "CartPole-v1"}')
         if self.source == "experience" and self.model is None:
             raise ValueError("model is required: it names whose experience to learn from")
         if self.model is None and self.env is not None:
             self.model = re.sub(r"[^a-z0-9_.-]", "-", self.env.lower()).strip("_.-")[:100] or "model"
+        if self.source == "environment" and self.planned_steps >= (self.max_environment_steps or math.inf):
+            raise ValueError(
+                f"max_environment_steps: expected more than the {self.planned_steps:,} steps of training, "
+                f"to leave some for evaluating and settling, got {self.max_environment_steps:,}"
+            )
         return self
+
+    @property
+    def planned_steps(self) -> int:
+        if self.source == "experience" or self.max_environment_steps is None:
+            return self.steps or _DEFAULT_STEPS
+        return self.steps or min(max(self.max_environment_steps // ENVIRONMENT_STEPS_PER_STEP, 1), _DEFAULT_STEPS)

@@ -4,9 +4,10 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from policyserve.actions import MaskLayout
 from policyserve.reports import Estimate, Evaluation
 from policyserve.spaces import Space
-from policyserve.specs import Algorithm, JobState
+from policyserve.specs import Algorithm, JobState, Phase, TimeLimit
 
 _Item = TypeVar("_Item")
 
@@ -29,6 +30,8 @@ class Job(View):
 
     id: int
     state: JobState
+    phase: Phase | None
+    """What a running job is doing."""
     model: str
     source: Literal["environment", "experience"]
     env: str | None
@@ -43,6 +46,10 @@ class Job(View):
     step: int
     steps: int
     updates: int
+    environment_steps: int | None
+    """Calls to the environment's `step` so far, for any purpose. Null for a job from release 0.1.0."""
+    max_environment_steps: int | None
+    time_limit: TimeLimit | None
     target_return: float | None
     target_reached: bool
     train_seconds: float
@@ -50,8 +57,10 @@ class Job(View):
     settling_seconds: float
     best_version: int | None
     best_return: float | None
+    best_return_standard_error: float | None
     test_return: float | None
     """The best version's score on seeds that did not choose it."""
+    test_return_standard_error: float | None
     cut_episodes: int
     """Episodes that a stop cut short. After one, a resumed job differs from an unbroken one."""
     restarts: int
@@ -73,6 +82,7 @@ class Metric(View):
     train_return: float | None
     """The mean of the training episodes that ended since the last point, exploration included."""
     evaluation_return: float | None
+    evaluation_return_standard_error: float | None
 
 
 class Model(View):
@@ -81,6 +91,8 @@ class Model(View):
     observation_space: Space
     action_space: Space
     example_observation: Any
+    mask_layout: MaskLayout | None
+    """How a flat mask is read where its length fits both layouts: as the latest version's environment meant it."""
     env: str | None
     aliases: dict[str, int]
     best_version: int | None
@@ -159,6 +171,7 @@ class Drift(View):
     episodes: int
     predicted_return: float
     realised_return: float
+    realised_return_standard_error: float | None
 
 
 class Experience(View):

@@ -30,7 +30,11 @@ def begin(database, model="m", task="task", spaces=SPACES):
 
 def version(step, score=None, policy=b"policy"):
     scores = dict.fromkeys(("mean_return", "min_return", "max_return"), score)
-    evaluation = None if score is None else Evaluation(**scores, std_return=0, episodes=10, calibration=_CALIBRATION)
+    evaluation = (
+        None
+        if score is None
+        else Evaluation(**scores, standard_error=0, std_return=0, episodes=10, calibration=_CALIBRATION)
+    )
     return versions.NewVersion(step, policy, _METADATA, b"weights", None, evaluation, None)
 
 

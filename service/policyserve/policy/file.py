@@ -7,13 +7,13 @@ import onnx
 import orjson
 from onnx.utils import Extractor
 
-from policyserve.actions import Choices, action_codec
+from policyserve.actions import Choices, MaskLayout, action_codec
 from policyserve.codec import Feeds, ObservationCodec
 from policyserve.errors import Conflict
 from policyserve.policy.runtime import open_session
 from policyserve.spaces import Array, Space, Value
 
-FORMAT = 1
+FORMAT = 2
 METADATA_KEY = "policyserve"
 
 
@@ -28,6 +28,7 @@ class PolicyMetadata(Value):
     """0 for a scalar critic."""
     requires_mask: bool
     settled: bool
+    mask_layout: MaskLayout = "combinations"
 
 
 class Prediction(NamedTuple):

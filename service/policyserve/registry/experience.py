@@ -1,9 +1,10 @@
 """Logged episodes: one row each, with the steps as arrays."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -71,7 +72,8 @@ def _within(model: str, since: str | None, until: str | None) -> sa.ColumnElemen
 def summarise(database: Database, model: str, since: str | None, until: str | None) -> Experience:
     c, chosen = t.episodes.c, _within(model, since, until)
     day = sa.func.substr(c.ended_at, sa.literal_column("1"), sa.literal_column("10"))
-    sums = (sa.func.count(), sa.func.sum(c.predicted_return), sa.func.sum(c.realised_return))
+    terms = (c.predicted_return, c.realised_return, c.realised_return * c.realised_return)
+    sums = (sa.func.count(), *map(sa.func.sum, terms))
     daily = sa.select(c.version, day, *sums).where(chosen, c.predicted_return.is_not(None)).group_by(c.version, day)
     with database.read() as connection:
         models.require(connection, model)
@@ -79,9 +81,16 @@ def summarise(database: Database, model: str, since: str | None, until: str | No
         days = connection.execute(daily.order_by(c.version, day)).all()
 
     def drift(rows: Sequence[Any], day: str | None) -> Drift:
-        episodes, predicted, realised = (sum(row[column] for row in rows) for column in (2, 3, 4))
-        means = {"predicted_return": predicted / episodes, "realised_return": realised / episodes}
-        return Drift(version=rows[0][0], day=day, episodes=episodes, **means)
+        episodes, predicted, realised, squares = (sum(row[column] for row in rows) for column in (2, 3, 4, 5))
+        variance = max(squares / episodes - (realised / episodes) ** 2, 0)
+        return Drift(
+            version=rows[0][0],
+            day=day,
+            episodes=episodes,
+            predicted_return=predicted / episodes,
+            realised_return=realised / episodes,
+            realised_return_standard_error=math.sqrt(variance / (episodes - 1)) if episodes > 1 else None,
+        )
 
     return Experience(
         model=model,
@@ -117,6 +126,21 @@ def delete(database: Database, model: str, episode: str | None, since: str | Non
     if episode is not None and not deleted:
         raise NotFound(f"{model} has no episode {brief(episode)}")
     return deleted
+
+
+class Extent(NamedTuple):
+    episodes: int
+    steps: int
+    last_serial: int
+
+
+def extent(database: Database, model: str, last_serial: int | None = None) -> Extent:
+    """How much is stored, up to this episode. Serials are never reused, so only a deletion changes the answer."""
+    c = t.episodes.c
+    query = sa.select(sa.func.count(), sa.func.sum(c.steps), sa.func.max(c.serial)).where(c.model == model)
+    with database.read() as connection:
+        row = connection.execute(query if last_serial is None else query.where(c.serial <= last_serial)).one()
+    return Extent(*(int(total or 0) for total in row))
 
 
 def read_after(database: Database, model: str, serial: int) -> list[tuple[int, Episode]]:

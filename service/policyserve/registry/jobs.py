@@ -14,14 +14,16 @@ from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
 from policyserve.registry.references import split_reference
 from policyserve.spaces import parse_space
-from policyserve.specs import DEFAULT_STEPS, JobSpec
+from policyserve.specs import JobSpec
 from policyserve.views import ENDED, Job, Metric, Page
 
 
 def _view(row: sa.RowMapping) -> Job:
     spec = row["spec"]
-    given = {name: value for name, value in spec["hyperparameters"].items() if value is not None}
-    return Job.model_validate(dict(row) | spec | {"steps": spec["steps"] or DEFAULT_STEPS, "hyperparameters": given})
+    shown = {name: spec.get(name) or row[name] for name in ("time_limit", "max_environment_steps")}
+    shown["steps"] = spec["steps"] or JobSpec.model_validate(spec).planned_steps
+    shown["hyperparameters"] = {name: value for name, value in spec["hyperparameters"].items() if value is not None}
+    return Job.model_validate(dict(row) | spec | shown)
 
 
 def _require(connection: sa.Connection, job: int, lock: bool = False) -> sa.RowMapping:
@@ -46,7 +48,7 @@ def _require_room(connection: sa.Connection, most_queued: int) -> None:
 
 
 def submit(database: Database, spec: JobSpec, most_queued: int, idempotency_key: str | None = None) -> Job:
-    request = hashlib.sha256(json.dumps(spec.model_dump(), sort_keys=True).encode()).hexdigest()
+    request = hashlib.sha256(json.dumps(spec.model_dump(exclude_defaults=True), sort_keys=True).encode()).hexdigest()
     with database.write() as connection:
         if idempotency_key is not None:
             earlier = connection.execute(t.jobs.select().filter_by(idempotency_key=idempotency_key)).mappings().first()
@@ -131,7 +133,9 @@ def stop(database: Database, job: int) -> Job:
         return _view(row)
 
 
-def resume(database: Database, job: int, steps: int | None, most_queued: int) -> Job:
+def resume(
+    database: Database, job: int, steps: int | None, most_queued: int, max_environment_steps: int | None = None
+) -> Job:
     with database.write() as connection:
         row = _require(connection, job, lock=True)
         state, spec = row["state"], dict(row["spec"])
@@ -143,11 +147,24 @@ def resume(database: Database, job: int, steps: int | None, most_queued: int) ->
             raise InvalidInput(f"steps: expected a new total above the job's {row['step']:,} steps, got {steps:,}")
         _require_room(connection, most_queued)
         spec["steps"] = steps or spec["steps"]
+        spec["max_environment_steps"] = max_environment_steps or spec.get("max_environment_steps")
+        if steps or max_environment_steps:
+            _require_environment_steps(row, spec)
         if state == "succeeded" and row["target_reached"]:
             spec["target_return"] = None
         before = {name: row[name] for name in ("state", "spec", "ended_at")}
         cleared = {"error": None, "traceback": None, "ended_at": None, "restarts": 0}
         return _change(connection, job, state="queued", spec=spec, before_resume=before, **cleared)
+
+
+def _require_environment_steps(row: sa.RowMapping, spec: dict[str, Any]) -> None:
+    training = (spec["steps"] or 0) - row["step"] if spec["source"] == "environment" else 0
+    needed, bound = (row["environment_steps"] or row["step"]) + training, spec["max_environment_steps"]
+    if bound is not None and bound <= needed:
+        raise InvalidInput(
+            f"max_environment_steps: what the job has used and has yet to train comes to {needed:,}, "
+            f"and its bound is {bound:,}: send a higher one"
+        )
 
 
 def resume_verdict(database: Database, job: int) -> tuple[bool, Job]:

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from policyserve.registry import models, versions
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database
+from policyserve.reports import Mean
 from policyserve.spaces import Space
 from policyserve.specs import JobSpec
 
@@ -32,6 +33,8 @@ class Claim:
     task: str | None
     snapshot_folder: str
     snapshot: dict[str, Any] | None
+    environment_steps: int
+    """What earlier attempts have used."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Ending:
     """`released` goes back to the queue, and `refused` undoes a resume."""
     error: str | None = None
     traceback: str | None = None
-    test_return: float | None = None
+    test_return: Mean | None = None
     target_reached: bool = False
 
 
@@ -69,9 +72,8 @@ def claim(database: Database, owner: str, skipped_envs: Collection[str] = ()) ->
         ).first()
     if row is None:
         return None
-    return Claim(
-        Lease(row.id, row.attempt), JobSpec.model_validate(row.spec), row.task, row.snapshot_folder, row.snapshot
-    )
+    lease, spec = Lease(row.id, row.attempt), JobSpec.model_validate(row.spec)
+    return Claim(lease, spec, row.task, row.snapshot_folder, row.snapshot, row.environment_steps or 0)
 
 
 def renew(
@@ -97,6 +99,8 @@ def start(
     started_at = sa.func.coalesce(t.jobs.c.started_at, t.timestamp())
     with database.write() as connection:
         values = {"spec": spec.model_dump(), "task": task, "started_at": started_at, "before_resume": None}
+        if _hold(connection, lease).task != task:
+            values |= _best(None, None)
         model = _hold(connection, lease, **values).model
         models.bind(connection, model, observations, actions, declared=False)
         if spec.env is not None:
@@ -107,12 +111,21 @@ def start(
 def register(database: Database, lease: Lease, new: versions.NewVersion) -> int:
     with database.write() as connection:
         row = _hold(connection, lease)
-        number = versions.add(connection, row.model, lease.job, row.task, new)
-        score = new.evaluation.mean_return if new.evaluation else None
-        # The settled version is the job's result, as it would have been without any stop along the way.
-        if score is not None and (new.metadata.settled or row.best_return is None or score >= row.best_return):
-            _hold(connection, lease, best_version=number, best_return=score, test_return=None)
+        score = new.evaluation and Mean(new.evaluation.mean_return, new.evaluation.standard_error)
+        highest = score is not None and (row.best_return is None or score.value >= row.best_return)
+        leads = score is not None and (new.standing == "winner" or (new.standing == "contender" and highest))
+        number = versions.add(connection, row.model, lease.job, row.task, new, leads)
+        if leads:
+            _hold(connection, lease, **_best(number, score))
         return number
+
+
+def _columns(name: str, mean: Mean | None) -> dict[str, Any]:
+    return {name: mean and mean.value, f"{name}_standard_error": mean and mean.standard_error}
+
+
+def _best(version: int | None, score: Mean | None) -> dict[str, Any]:
+    return {"best_version": version} | _columns("best_return", score) | _columns("test_return", None)
 
 
 def point_at_snapshot(database: Database, lease: Lease, snapshot: dict[str, Any]) -> None:
@@ -141,8 +154,8 @@ def _end(connection: sa.Connection, lease: Lease, ending: Ending) -> None:
     elif ending.state == "succeeded":
         values["target_reached"] = ending.target_reached
     if ending.test_return is not None:
-        values["test_return"] = ending.test_return
-    _hold(connection, lease, owner=None, **values)
+        values |= _columns("test_return", ending.test_return)
+    _hold(connection, lease, owner=None, phase=None, **values)
     models.discard_if_unused(connection, row.model)
 
 

@@ -161,4 +161,4 @@ def discard_if_unused(connection: sa.Connection, name: str) -> None:
 def _erase(connection: sa.Connection, name: str) -> None:
     for table in (t.episodes, t.alias_moves, t.versions):
         connection.execute(table.delete().where(table.c.model == name))
-    touch(connection, name, deleted=True, latest_version=None, best_version=None, environment=None)
+    touch(connection, name, deleted=True, latest_version=None, best_version=None, environment=None, mask_layout=None)

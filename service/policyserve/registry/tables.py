@@ -45,6 +45,7 @@ models = sa.Table(
     sa.Column("best_version", sa.Integer),
     _required("created_at", sa.Text),
     sa.Column("environment", _JSON),
+    sa.Column("mask_layout", sa.Text),
     _required("observation_space", _JSON),
     _required("action_space", _JSON),
 )
@@ -63,11 +64,13 @@ versions = sa.Table(
     _required("requires_mask", sa.Boolean),
     _required("settled", sa.Boolean),
     sa.Column("mean_return", sa.Double),
+    sa.Column("ranking_return", sa.Double),
+    _required("leads_job", sa.Boolean, server_default=sa.false()),
     sa.Column("evaluation", _JSON),
     sa.Column("estimate", _JSON),
     _required("created_at", sa.Text),
     sa.Index(None, "model", "job", "version"),
-    sa.Index(None, "model", "task", "mean_return", "version"),
+    sa.Index("ix_versions_ranking", "model", "task", "leads_job", "ranking_return", "version"),
 )
 
 version_files = sa.Table(
@@ -128,9 +131,16 @@ jobs = sa.Table(
     _required("evaluation_seconds", sa.Double, default=0),
     _required("settling_seconds", sa.Double, default=0),
     _required("cut_episodes", sa.Integer, default=0),
+    sa.Column("phase", sa.Text),
+    sa.Column("environment_steps", sa.BigInteger, default=0),
+    # What the job runs with. Its `spec` keeps only what was asked for, since a resume works the defaults out again.
+    sa.Column("max_environment_steps", sa.BigInteger),
+    sa.Column("time_limit", sa.Text),
     sa.Column("best_version", sa.Integer),
     sa.Column("best_return", sa.Double),
+    sa.Column("best_return_standard_error", sa.Double),
     sa.Column("test_return", sa.Double),
+    sa.Column("test_return_standard_error", sa.Double),
     _required("target_reached", sa.Boolean, default=False),
     _required("snapshot_folder", sa.Text),
     sa.Column("snapshot", _JSON),
@@ -157,6 +167,7 @@ metrics = sa.Table(
     sa.Column("loss", sa.Double),
     sa.Column("train_return", sa.Double),
     sa.Column("evaluation_return", sa.Double),
+    sa.Column("evaluation_return_standard_error", sa.Double),
 )
 
 trainers = sa.Table(

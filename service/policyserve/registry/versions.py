@@ -11,8 +11,15 @@ from policyserve.policy.file import PolicyMetadata
 from policyserve.registry import models
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
-from policyserve.reports import Estimate, Evaluation
+from policyserve.reports import Estimate, Evaluation, Standing
 from policyserve.views import Page, Version
+
+_RANKED = (
+    sa.select(t.versions.c.version)
+    .where(t.versions.c.ranking_return.is_not(None))
+    .order_by(*(column.desc() for column in t.versions.c["leads_job", "ranking_return", "version"]))
+    .limit(1)
+)
 
 
 @dataclass(frozen=True)
@@ -24,13 +31,22 @@ class NewVersion:
     episode: bytes | None
     evaluation: Evaluation | None
     estimate: Estimate | None
+    standing: Standing = "contender"
 
 
-def add(connection: sa.Connection, model: str, job: int, task: str | None, new: NewVersion) -> int:
+def add(connection: sa.Connection, model: str, job: int, task: str | None, new: NewVersion, leads_job: bool) -> int:
     """Gives the version's number. A job that repeats itself, after a restart or a lost commit, gets the same one."""
+    number = _insert(connection, model, job, task, new)
+    if leads_job:
+        _lead(connection, model, job, task, number)
+    models.touch(connection, model, mask_layout=new.metadata.mask_layout, **_ranking(connection, model))
+    return number
+
+
+def _insert(connection: sa.Connection, model: str, job: int, task: str | None, new: NewVersion) -> int:
     sha256 = hashlib.sha256(new.policy).hexdigest()
     mean_return = new.evaluation.mean_return if new.evaluation else None
-    same = sa.select(t.versions.c.version).filter_by(model=model, job=job, step=new.step, sha256=sha256)
+    same = sa.select(t.versions.c.version).filter_by(model=model, job=job, task=task, step=new.step, sha256=sha256)
     if number := connection.execute(same.filter_by(mean_return=mean_return)).scalar():
         return int(number)
     number = models.require(connection, model)["last_version"] + 1
@@ -43,6 +59,7 @@ def add(connection: sa.Connection, model: str, job: int, task: str | None, new: 
             task=task,
             sha256=sha256,
             mean_return=mean_return,
+            ranking_return=new.evaluation and new.evaluation.cautious_return,
             evaluation=new.evaluation and new.evaluation.model_dump(),
             estimate=new.estimate and new.estimate.model_dump(),
             created_at=t.timestamp(),
@@ -51,18 +68,25 @@ def add(connection: sa.Connection, model: str, job: int, task: str | None, new: 
     )
     files = {"policy": new.policy, "weights": new.weights, "episode": new.episode}
     connection.execute(t.version_files.insert().values(model=model, version=number, **files))
-    models.touch(connection, model, last_version=number, **_ranking(connection, model))
+    models.touch(connection, model, last_version=number)
     return int(number)
 
 
-def _ranking(connection: sa.Connection, model: str) -> dict[str, int | None]:
+def _lead(connection: sa.Connection, model: str, job: int, task: str | None, number: int) -> None:
     c = t.versions.c
-    scored = (c.model == model) & c.mean_return.is_not(None)
+    own = t.versions.update().filter_by(model=model, job=job, task=task)
+    connection.execute(own.where(c.leads_job | (c.version == number)).values(leads_job=c.version == number))
+
+
+def _ranking(connection: sa.Connection, model: str) -> dict[str, int | None]:
+    """Each job has chosen one of its own versions, and those compete."""
+    c = t.versions.c
+    scored = (c.model == model) & c.ranking_return.is_not(None)
     # By job, not by version: two jobs that run side by side must not take turns at being the newest task.
-    task = connection.execute(sa.select(c.task).where(scored).order_by(c.job.desc()).limit(1)).scalar()
-    best = sa.select(c.version).where(scored, c.task == task).order_by(c.mean_return.desc(), c.version.desc())
+    task = connection.scalar(sa.select(c.task).where(scored).order_by(c.job.desc(), c.version.desc()).limit(1))
+    best = _RANKED.filter_by(model=model, task=task)
     latest = sa.select(sa.func.max(c.version)).where(c.model == model)
-    return {"best_version": connection.scalar(best.limit(1)), "latest_version": connection.scalar(latest)}
+    return {"best_version": connection.scalar(best), "latest_version": connection.scalar(latest)}
 
 
 def require(connection: sa.Connection, model: str, selector: str | None) -> sa.RowMapping:
@@ -122,4 +146,6 @@ def delete(database: Database, model: str, selector: str) -> None:
         if job := connection.scalar(sa.select(t.jobs.c.id).where(models.LIVE_JOB, needs).limit(1)):
             raise Conflict(f"job {job} needs {model}@{number}: stop it first")
         connection.execute(t.versions.delete().filter_by(model=model, version=number))
+        if heir := connection.scalar(_RANKED.filter_by(model=model, job=row["job"], task=row["task"])):
+            _lead(connection, model, row["job"], row["task"], heir)
         models.touch(connection, model, **_ranking(connection, model))

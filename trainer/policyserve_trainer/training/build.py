@@ -12,7 +12,7 @@ from policyserve.codec import ObservationCodec
 from policyserve.episodes import Episode
 from policyserve.errors import InvalidInput
 from policyserve.spaces import Space
-from policyserve.specs import DEFAULT_STEPS, JobSpec
+from policyserve.specs import JobSpec
 from policyserve_trainer.control import Control
 from policyserve_trainer.environments.rollouts import Arena
 from policyserve_trainer.environments.task import Task
@@ -78,7 +78,7 @@ def assemble(
         raise InvalidInput(f"init_from: {spec.init_from} has other spaces than this job, so its weights do not fit")
     weights = start.weights if start else None
 
-    steps, target = spec.steps or DEFAULT_STEPS, spec.target_return
+    steps, target = spec.planned_steps, spec.target_return
     if task and spec.steps is None and target is None and task.reward_threshold is not None:
         target = float(task.reward_threshold)
     values = _hyperparameters(spec, actions, steps, weights)

@@ -8,7 +8,7 @@ import numpy as np
 from policyserve.episodes import Episode
 from policyserve.policy.calibration import calibrate
 from policyserve.policy.file import Policy
-from policyserve.reports import Evaluation
+from policyserve.reports import Evaluation, Mean
 from policyserve_trainer.environments.rollouts import LANES, Arena, Pulse, overrun_for
 
 # Disjoint from each other and from the small seeds that users try, and within a C int.
@@ -37,6 +37,7 @@ def steps_in(episodes: Sequence[Episode]) -> int:
 def report(policy: Policy, scores: Sequence[float], calibrating: Sequence[Episode]) -> Evaluation:
     return Evaluation(
         mean_return=float(np.mean(scores)),
+        standard_error=Mean.of(scores).standard_error,
         std_return=float(np.std(scores)),
         min_return=min(scores),
         max_return=max(scores),

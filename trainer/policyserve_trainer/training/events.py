@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from policyserve.episodes import Episode
 from policyserve.policy.file import PolicyMetadata
-from policyserve.reports import Estimate, Evaluation
+from policyserve.reports import Estimate, Evaluation, Mean
 from policyserve_trainer.learning.state import State
 
 
@@ -55,7 +55,7 @@ class Outcome:
     finished: bool
     """False if it was stopped."""
     target_reached: bool
-    test_return: float | None
+    test_return: Mean | None
 
 
 Event: TypeAlias = Progress | Point | Checkpoint | Snapshot | Outcome

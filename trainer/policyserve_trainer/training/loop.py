@@ -10,6 +10,7 @@ import numpy as np
 
 from policyserve.episodes import Episode
 from policyserve.policy.file import Policy
+from policyserve.reports import Mean
 from policyserve_trainer.control import Control, Interrupted
 from policyserve_trainer.learning.learner import Learner, copy_weights
 from policyserve_trainer.learning.state import State, Stateful, under, within
@@ -112,7 +113,7 @@ class Training(Stateful):
         if not finished and self.control.wants_version:
             test_return = yield from self._keep_work()
         yield self.progress()
-        yield Outcome(finished, self.reached, test_return)
+        yield Outcome(finished, self.reached, None if test_return is None else Mean(test_return, None))
 
     def _train(self) -> Iterator[Event]:
         plan, control = self._plan, self.control

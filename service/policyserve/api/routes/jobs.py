@@ -17,7 +17,7 @@ from policyserve.errors import Conflict, InvalidInput, PolicyServeError, Unavail
 from policyserve.registry import jobs, trainers
 from policyserve.snapshots import SnapshotStore
 from policyserve.spaces import Value
-from policyserve.specs import NAME_PATTERN, Count, JobSpec, JobState
+from policyserve.specs import NAME_PATTERN, Count, EnvironmentSteps, JobSpec, JobState
 from policyserve.views import ENDED, Job, Metric, Page
 
 router = parameters.router("/v1", "jobs")
@@ -31,6 +31,8 @@ _METRICS_AT_ONCE = 1000
 class Resume(Value):
     steps: Count | None = None
     """A new total."""
+    max_environment_steps: EnvironmentSteps | None = None
+    """A new bound, which includes what the job has used."""
 
 
 @router.get("/environments")
@@ -90,7 +92,8 @@ def stop_job(id: JobId, service: ServiceDependency) -> Job:
 @router.post("/jobs/{id}/resume")
 def resume_job(id: JobId, service: ServiceDependency, body: Resume | None = None) -> Job:
     """Continue a stopped or failed job, or a finished one with a new total of steps."""
-    job = jobs.resume(service.database, id, body.steps if body else None, service.settings.max_queued_jobs)
+    body = body or Resume()
+    job = jobs.resume(service.database, id, body.steps, service.settings.max_queued_jobs, body.max_environment_steps)
     # Only a trainer can tell whether the environment has changed. If none is free, the job's `error` says so later.
     started = time.monotonic()
     while time.monotonic() - started < (_VERDICT_SECONDS if job.owner else _VERDICT_SECONDS / 6):
