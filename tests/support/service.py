@@ -15,6 +15,7 @@ import psutil
 ROOT = Path(__file__).parents[2]
 COMMAND = str(Path(sys.executable).with_name("policyserve"))
 TEST_ENVIRONMENTS = ROOT / "tests" / "support" / "environments.py"
+NATIVE_ENVIRONMENTS = ROOT / "tests" / "support" / "native_environments.py"
 INVENTORY = ROOT / "examples" / "inventory.py"
 ENDED = ("succeeded", "stopped", "failed")
 QUICK = {"hidden_sizes": [16], "batch_size": 16, "quantiles": 10, "settle_updates": 20, "settle_steps": 100}
@@ -41,6 +42,23 @@ def all_gone(processes):
             return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
 
     return not any(map(lives, processes))
+
+
+def living_helpers(folder):
+    """Those of the processes that a native environment has listed in `folder` which have not ended."""
+    found = []
+    for file in folder.iterdir():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found.append(psutil.Process(int(file.name)))
+    return [process for process in found if not all_gone([process])]
+
+
+def unshare(*options):
+    """The prefix for a command that runs in namespaces of its own, or None where this machine does not allow them."""
+    prefix = ["unshare", "--map-root-user", "--mount", *options]
+    with contextlib.suppress(OSError, subprocess.CalledProcessError):
+        subprocess.run([*prefix, "mount", "-t", "tmpfs", "tmpfs", "/tmp"], check=True, capture_output=True)
+        return prefix
 
 
 def variables(**settings):
@@ -121,7 +139,12 @@ class Service:
         return self.children("policyserve_trainer")
 
     def job_processes(self):
-        return [job for trainer in self.trainers() for job in trainer.children()]
+        """The process that trains is the first child of its supervisor, which also adopts orphans."""
+        found = []
+        for supervisor in [child for trainer in self.trainers() for child in trainer.children()]:
+            with contextlib.suppress(psutil.Error):
+                found += sorted(supervisor.children(), key=lambda child: (child.create_time(), child.pid))[:1]
+        return found
 
     def call(self, method, path, body=None, status=None, **parameters):
         """The JSON of a reply that must be a success, or must have this status."""
