@@ -35,6 +35,10 @@ class Unavailable(PolicyServeError):
     """The registry or the server is busy or away. Trying again later may work."""
 
 
+class StorageFailure(Unavailable):
+    """A disk is full or a store does not work. Trying again helps only once the operator has mended it."""
+
+
 def brief(value: object) -> str:
     """Quote a user's value at a length that is safe to send back."""
     shortener = reprlib.Repr()
@@ -50,4 +54,5 @@ STATUS_CODES: dict[type[PolicyServeError], int] = {
     TooLarge: 413,
     InvalidInput: 422,
     Unavailable: 503,
+    StorageFailure: 507,
 }

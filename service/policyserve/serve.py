@@ -69,6 +69,7 @@ def _listen(settings: Settings) -> socket.socket:
 def _prepare_registry(settings: Settings) -> None:
     database = Database(settings.registry_url)
     database.migrate()
+    database.fill_reserve()
     if settings.demo and not jobs.count_by_state(database) and not models.page(database, None, 1).items:
         for spec in _DEMO:
             jobs.submit(database, spec, len(_DEMO), idempotency_key=f"demo-{spec.model}")
@@ -89,7 +90,9 @@ def serve(settings: Settings) -> int:
         runs = settings.home / "run" / f"{socket.gethostname()}-{port}"
         shutil.rmtree(runs, ignore_errors=True)
         run_folder = runs / secrets.token_hex(6)
-        run_folder.mkdir(parents=True)
+        # The service has to start on a full disk too, since jobs are deleted through it.
+        with Database(settings.registry_url).using_reserve():
+            run_folder.mkdir(parents=True)
         worker = ["policyserve.api", str(listener.fileno()), str(run_folder)]
         children = [_Child("API worker", worker, settings, [listener.fileno()]) for _ in range(settings.workers)]
         if not settings.no_trainer:

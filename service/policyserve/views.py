@@ -68,6 +68,8 @@ class Job(View):
     """The trainer that holds the job's lease."""
     error: str | None
     traceback: str | None
+    resume_refusal: str | None
+    """Why the last resume was undone. `error` says the same, unless the job had an error already."""
     created_at: str
     started_at: str | None
     ended_at: str | None

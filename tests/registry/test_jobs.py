@@ -8,7 +8,7 @@ from policyserve.errors import Conflict
 from policyserve.registry import jobs, leases
 from policyserve.registry.leases import Ending, LeaseLost
 from policyserve.specs import JobSpec
-from tests.support.registry import begin, submit, version
+from tests.support.registry import SPACES, begin, submit, version
 
 RESTARTS = 2
 
@@ -54,6 +54,30 @@ def test_an_idempotency_key_gives_one_job_for_one_request(database):
 def test_a_trainer_leaves_jobs_that_only_another_can_run(database):
     submit(database)
     assert leases.claim(database, "owner", ["CartPole-v1"]) is None
+
+
+def test_a_refused_resume_leaves_a_failed_job_as_it_was_even_after_a_crash(database):
+    leases.recover(database, begin(database), "it died", RESTARTS)
+    leases.end(database, leases.claim(database, "owner").lease, Ending("failed", "it broke", "line 7"))
+    before = jobs.get(database, 1).model_dump()
+    jobs.resume(database, 1, 500_000, 1000)
+    leases.recover(database, leases.claim(database, "owner").lease, "it died", RESTARTS)
+    leases.end(database, leases.claim(database, "owner").lease, Ending("refused", "the source has changed"))
+    after = jobs.get(database, 1)
+    assert (after.state, after.error, after.traceback, after.restarts) == ("failed", "it broke", "line 7", 1)
+    assert after.model_dump() == before | {"resume_refusal": "the source has changed"}
+    assert jobs.resume(database, 1, None, 1000).resume_refusal is None
+
+
+def test_a_job_without_a_snapshot_starts_over_with_no_progress(database):
+    lease = begin(database)
+    leases.renew(database, lease, {"step": 900, "updates": 80}, [{"step": 1, "updates": 0, "train_seconds": 0}])
+    leases.end(database, lease, Ending("failed", "it broke"))
+    jobs.resume(database, lease.job, 500, 1000)
+    claim = leases.claim(database, "owner")
+    leases.start(database, claim.lease, claim.spec, "task", *SPACES)
+    job, curve = jobs.metrics(database, lease.job, None, 10)
+    assert (job.step, job.updates, job.steps, curve.items) == (0, 0, 500, [])
 
 
 def expected_after(move, state, owned, restarts):

@@ -12,6 +12,8 @@ down_revision = "0001"
 _NEW_COLUMNS: dict[str, dict[str, Any]] = {
     "jobs": {
         "phase": sa.Text,
+        "requested_spec": sa.JSON,
+        "resume_refusal": sa.Text,
         "time_limit": sa.Text,
         "environment_steps": sa.BigInteger,
         "max_environment_steps": sa.BigInteger,
@@ -64,7 +66,7 @@ def _rank_versions(connection: sa.Connection) -> None:
         }
         for row in rows
     ]
-    one = {"model": sa.bindparam("of_model"), "version": sa.bindparam("of_version")}
+    one: dict[str, Any] = {"model": sa.bindparam("of_model"), "version": sa.bindparam("of_version")}
     connection.execute(versions.update().filter_by(**one), changes)
     for job in connection.execute(sa.select(jobs.c.id, jobs.c.model, jobs.c.best_version)).all():
         error = errors.get((job.model, job.best_version))

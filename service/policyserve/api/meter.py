@@ -12,7 +12,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 import orjson
@@ -25,6 +25,13 @@ from policyserve.specs import JobState
 
 _BOUNDS = (0.000025, 0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _LABELS = ("route", "model", "version")
+
+
+class Disk(NamedTuple):
+    """The one that holds the home."""
+
+    free_bytes: int
+    is_full: bool
 
 
 class Meter:
@@ -52,15 +59,15 @@ class Meter:
                 partial.replace(self._file)
                 self._published = totals
 
-    def exposition(self, jobs: dict[str, int] | None) -> bytes:
+    def exposition(self, jobs: dict[str, int] | None, disk: Disk) -> bytes:
         """`jobs` is None while the registry is away."""
         others = [file.read_bytes() for file in self._file.parent.glob("*.json") if file != self._file]
-        return generate_latest(_Families([self._totals(), *others], jobs))
+        return generate_latest(_Families([self._totals(), *others], jobs, disk))
 
 
 class _Families(Collector):
-    def __init__(self, workers: list[bytes], jobs: dict[str, int] | None) -> None:
-        self._workers, self._jobs = workers, jobs
+    def __init__(self, workers: list[bytes], jobs: dict[str, int] | None, disk: Disk) -> None:
+        self._workers, self._jobs, self._disk = workers, jobs, disk
 
     def collect(self) -> Iterator[Metric]:
         counts: dict[tuple[str, ...], float] = defaultdict(float)
@@ -78,6 +85,8 @@ class _Families(Collector):
             )
         yield from (requests, seconds)
         yield GaugeMetricFamily("policyserve_registry_up", "Whether the registry answered.", self._jobs is not None)
+        yield GaugeMetricFamily("policyserve_disk_free_bytes", "Room on the home's disk.", self._disk.free_bytes)
+        yield GaugeMetricFamily("policyserve_disk_full", "Whether the home's disk is full.", self._disk.is_full)
         if self._jobs is not None:
             jobs = GaugeMetricFamily("policyserve_jobs", "Jobs in the registry.", labels=("state",))
             for state in get_args(JobState):

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import shutil
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -9,12 +10,12 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from policyserve.api.meter import Meter
+from policyserve.api.meter import Disk, Meter
 from policyserve.api.policies import PolicyCache
 from policyserve.api.side_work import SideWork
 from policyserve.errors import Unavailable
 from policyserve.registry import trainers
-from policyserve.registry.database import Database
+from policyserve.registry.database import RESERVE_BYTES, Database
 from policyserve.settings import Settings
 
 _log = logging.getLogger(__name__)
@@ -39,6 +40,10 @@ class Service:
             announced = any(trainer.service == self._name for trainer in trainers.known(self.database))
             self._ready = announced or self.settings.no_trainer
         return self._ready
+
+    def disk(self) -> Disk:
+        free = shutil.disk_usage(self.settings.home).free
+        return Disk(free, is_full=free < RESERVE_BYTES)
 
     def follow_own_change(self) -> None:
         """Serve a change before acknowledging it. It is committed, so an outage now must not turn it into an error."""

@@ -1,20 +1,29 @@
 """Connections, transactions and migrations, with one meaning on SQLite and PostgreSQL."""
 
 import contextlib
+import os
+import shutil
 from collections.abc import Callable, Iterator
 from importlib import resources
+from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from filelock import FileLock
 
-from policyserve.errors import Conflict, InvalidInput, Unavailable
+from policyserve.errors import Conflict, InvalidInput, StorageFailure, Unavailable
 from policyserve.views import Page
 
 _Item = TypeVar("_Item")
 
 BUSY_SECONDS = 3
+RESERVE_BYTES = 4 * 2**20
+"""SQLite needs room for its journal even to delete a row, so a file beside it holds this much for a full disk."""
 _WRITER_LOCK = 0x706F6C69
+# The beginnings of SQLite's error names and of PostgreSQL's SQLSTATE codes.
+_BUSY = ("SQLITE_BUSY", "SQLITE_LOCKED", "55P03", "40")
+_FULL = ("SQLITE_FULL", "53100")
+_BROKEN = ("SQLITE_", "58", "XX")
 
 
 class Database:
@@ -62,10 +71,22 @@ class Database:
             with self.engine.connect() as connection:
                 yield connection
         except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError) as error:
-            cause = str(getattr(error, "orig", "no connection is free")).partition("\n")[0]
-            if self._url.password:
-                cause = cause.replace(self._url.password, "***")
-            raise Unavailable(f"the registry is busy or away ({cause}); try again") from None
+            raise self._explain(getattr(error, "orig", None)) from None
+
+    def _explain(self, error: Exception | None) -> Unavailable:
+        cause = str(error or "no connection is free").partition("\n")[0]
+        if self._url.password:
+            cause = cause.replace(self._url.password, "***")
+        code = getattr(error, "sqlite_errorname", None) or getattr(error, "sqlstate", None) or ""
+        if error is None or code.startswith(_BUSY):
+            return Unavailable(f"the registry is busy ({cause}); try again")
+        if code.startswith(_FULL):
+            return StorageFailure(
+                "the registry's disk is full: make room, for example by deleting jobs that have ended"
+            )
+        if code.startswith(_BROKEN):
+            return StorageFailure(f"the registry cannot be used ({cause})")
+        return Unavailable(f"the registry is away ({cause})")
 
     @contextlib.contextmanager
     def read(self, isolated: bool = False) -> Iterator[sa.Connection]:
@@ -78,12 +99,41 @@ class Database:
             yield connection
 
     @contextlib.contextmanager
-    def write(self, exclusive: bool = True) -> Iterator[sa.Connection]:
-        """Exclusive writers take turns, so what one has read stays true until it commits."""
+    def write(self, exclusive: bool = True, essential: bool = False) -> Iterator[sa.Connection]:
+        """Exclusive writers take turns, so what one has read stays true until it commits.
+
+        An essential write ends a job or frees room, and works on a full disk too.
+        """
         with self._connection() as connection:
             self._begin(connection, exclusive)
-            yield connection
-            connection.commit()
+            with self.using_reserve() if essential else contextlib.nullcontext():
+                yield connection
+                connection.commit()
+
+    @property
+    def _reserve(self) -> Path:
+        return Path(f"{self._url.database}.reserve")
+
+    def fill_reserve(self) -> None:
+        """As far as there is room."""
+        if self.is_sqlite:
+            with contextlib.suppress(OSError), self._reserve.open("ab") as file:
+                # Zeros would take no room on a disk that compresses.
+                file.write(os.urandom(max(RESERVE_BYTES - file.tell(), 0)))
+
+    @contextlib.contextmanager
+    def using_reserve(self) -> Iterator[None]:
+        """The room is taken back afterwards, or other writers would use it up."""
+        if not (self.is_sqlite and self._reserve.exists()):
+            yield
+            return
+        if shutil.disk_usage(self._reserve).free < RESERVE_BYTES:
+            with contextlib.suppress(OSError):
+                os.truncate(self._reserve, 0)
+        try:
+            yield
+        finally:
+            self.fill_reserve()
 
     def _begin(self, connection: sa.Connection, exclusive: bool) -> None:
         if self.is_sqlite:

@@ -23,6 +23,7 @@ def _view(row: sa.RowMapping) -> Job:
     shown = {name: spec.get(name) or row[name] for name in ("time_limit", "max_environment_steps")}
     shown["steps"] = spec["steps"] or JobSpec.model_validate(spec).planned_steps
     shown["hyperparameters"] = {name: value for name, value in spec["hyperparameters"].items() if value is not None}
+    shown["error"] = row["error"] or row["resume_refusal"]
     return Job.model_validate(dict(row) | spec | shown)
 
 
@@ -61,6 +62,7 @@ def submit(database: Database, spec: JobSpec, most_queued: int, idempotency_key:
         insert = t.jobs.insert().values(
             state="queued",
             spec=spec.model_dump(),
+            requested_spec=spec.model_dump(),
             idempotency_key=idempotency_key,
             request_sha256=request,
             # Random, so that two registries, or one restored from a backup, can share a snapshot store.
@@ -124,7 +126,7 @@ def metrics(database: Database, job: int, after_step: int | None, limit: int) ->
 
 
 def stop(database: Database, job: int) -> Job:
-    with database.write() as connection:
+    with database.write(essential=True) as connection:
         row = _require(connection, job, lock=True)
         if row["state"] == "running":
             return _change(connection, job, state="stopping")
@@ -138,28 +140,30 @@ def resume(
 ) -> Job:
     with database.write() as connection:
         row = _require(connection, job, lock=True)
-        state, spec = row["state"], dict(row["spec"])
+        state, spec = row["state"], row["spec"]
         if state not in ENDED:
             raise Conflict(f"job {job} is {state}; only a job that has ended can be resumed")
         if state == "succeeded" and steps is None:
             raise Conflict(f'job {job} has finished: send {{"steps": N}} with a higher total to train it further')
-        if steps is not None and steps <= row["step"]:
-            raise InvalidInput(f"steps: expected a new total above the job's {row['step']:,} steps, got {steps:,}")
+        kept = row["step"] if row["snapshot"] else 0
+        if steps is not None and steps <= kept:
+            raise InvalidInput(f"steps: expected a new total above the job's {kept:,} steps, got {steps:,}")
         _require_room(connection, most_queued)
-        spec["steps"] = steps or spec["steps"]
-        spec["max_environment_steps"] = max_environment_steps or spec.get("max_environment_steps")
-        if steps or max_environment_steps:
-            _require_environment_steps(row, spec)
+        changes = {"steps": steps, "max_environment_steps": max_environment_steps}
+        changes = {name: value for name, value in changes.items() if value is not None}
+        if changes:
+            _require_environment_steps(spec | changes, kept, row["environment_steps"] or row["step"])
         if state == "succeeded" and row["target_reached"]:
-            spec["target_return"] = None
-        before = {name: row[name] for name in ("state", "spec", "ended_at")}
-        cleared = {"error": None, "traceback": None, "ended_at": None, "restarts": 0}
-        return _change(connection, job, state="queued", spec=spec, before_resume=before, **cleared)
+            changes["target_return"] = None
+        values = {"state": "queued", "error": None, "traceback": None, "ended_at": None, "restarts": 0}
+        values |= {name: row[name] and row[name] | changes for name in ("spec", "requested_spec")}
+        before = {name: row[name] for name in values}
+        return _change(connection, job, before_resume=before, resume_refusal=None, **values)
 
 
-def _require_environment_steps(row: sa.RowMapping, spec: dict[str, Any]) -> None:
-    training = (spec["steps"] or 0) - row["step"] if spec["source"] == "environment" else 0
-    needed, bound = (row["environment_steps"] or row["step"]) + training, spec["max_environment_steps"]
+def _require_environment_steps(spec: dict[str, Any], kept_steps: int, used: int) -> None:
+    training = (spec["steps"] or 0) - kept_steps if spec["source"] == "environment" else 0
+    needed, bound = used + training, spec.get("max_environment_steps")
     if bound is not None and bound <= needed:
         raise InvalidInput(
             f"max_environment_steps: what the job has used and has yet to train comes to {needed:,}, "
@@ -176,7 +180,7 @@ def resume_verdict(database: Database, job: int) -> tuple[bool, Job]:
 
 def delete(database: Database, job: int) -> str:
     """Gives the folder of the job's snapshots, which the caller removes."""
-    with database.write() as connection:
+    with database.write(essential=True) as connection:
         row = _require(connection, job, lock=True)
         if row["state"] not in ENDED:
             raise Conflict(f"job {job} is {row['state']}: stop it first")

@@ -14,6 +14,9 @@ from policyserve.spaces import Space
 from policyserve.specs import JobSpec
 
 _MOST_TEXT = 20_000
+_NO_PROGRESS = dict.fromkeys(
+    ("step", "updates", "train_seconds", "evaluation_seconds", "settling_seconds", "cut_episodes"), 0
+)
 
 
 class LeaseLost(Exception):
@@ -72,7 +75,9 @@ def claim(database: Database, owner: str, skipped_envs: Collection[str] = ()) ->
         ).first()
     if row is None:
         return None
-    lease, spec = Lease(row.id, row.attempt), JobSpec.model_validate(row.spec)
+    # The defaults that an earlier run filled in may be those of an environment that has been edited since.
+    spec = JobSpec.model_validate(row.spec if row.snapshot else row.requested_spec or row.spec)
+    lease = Lease(row.id, row.attempt)
     return Claim(lease, spec, row.task, row.snapshot_folder, row.snapshot, row.environment_steps or 0)
 
 
@@ -98,9 +103,18 @@ def start(
     """Record the values that the job runs with, and bind its model to its spaces."""
     started_at = sa.func.coalesce(t.jobs.c.started_at, t.timestamp())
     with database.write() as connection:
-        values = {"spec": spec.model_dump(), "task": task, "started_at": started_at, "before_resume": None}
-        if _hold(connection, lease).task != task:
+        values: dict[str, Any] = {
+            "spec": spec.model_dump(),
+            "task": task,
+            "started_at": started_at,
+            "before_resume": None,
+        }
+        before = _hold(connection, lease)
+        if before.task != task:
             values |= _best(None, None)
+        if before.snapshot is None:
+            values |= _NO_PROGRESS | _columns("test_return", None)
+            connection.execute(t.metrics.delete().filter_by(job=lease.job))
         model = _hold(connection, lease, **values).model
         models.bind(connection, model, observations, actions, declared=False)
         if spec.env is not None:
@@ -111,7 +125,7 @@ def start(
 def register(database: Database, lease: Lease, new: versions.NewVersion) -> int:
     with database.write() as connection:
         row = _hold(connection, lease)
-        score = new.evaluation and Mean(new.evaluation.mean_return, new.evaluation.standard_error)
+        score = Mean(new.evaluation.mean_return, new.evaluation.standard_error) if new.evaluation else None
         highest = score is not None and (row.best_return is None or score.value >= row.best_return)
         leads = score is not None and (new.standing == "winner" or (new.standing == "contender" and highest))
         number = versions.add(connection, row.model, lease.job, row.task, new, leads)
@@ -134,11 +148,11 @@ def point_at_snapshot(database: Database, lease: Lease, snapshot: dict[str, Any]
 
 
 def end(database: Database, lease: Lease, ending: Ending) -> None:
-    with database.write() as connection:
+    with database.write(essential=True) as connection:
         _end(connection, lease, ending)
 
 
-def _storable(text: str | None) -> str | None:
+def storable(text: str | None) -> str | None:
     """An exception's text can be anything, and PostgreSQL stores neither NUL nor a lone surrogate."""
     return text and text[-_MOST_TEXT:].replace("\0", "").encode(errors="replace").decode()
 
@@ -146,11 +160,15 @@ def _storable(text: str | None) -> str | None:
 def _end(connection: sa.Connection, lease: Lease, ending: Ending) -> None:
     row = _hold(connection, lease)
     values: dict[str, Any] = {"state": ending.state, "ended_at": t.timestamp(), "before_resume": None}
-    values |= {"error": _storable(ending.error), "traceback": _storable(ending.traceback)}
-    if ending.state == "refused":
-        values |= row.before_resume or {"state": "failed"}
+    values |= {"error": storable(ending.error), "traceback": storable(ending.traceback)}
+    if ending.state == "refused" and row.before_resume:
+        values |= {"resume_refusal": values["error"], "error": None} | row.before_resume
+    elif ending.state == "refused":
+        values["state"] = "failed"
+    elif ending.state == "released" and row.state == "stopping":
+        values["state"] = "stopped"
     elif ending.state == "released":
-        values |= {"state": "stopped"} if row.state == "stopping" else {"state": "queued", "ended_at": None}
+        values |= {"state": "queued", "ended_at": None, "before_resume": row.before_resume}
     elif ending.state == "succeeded":
         values["target_reached"] = ending.target_reached
     if ending.test_return is not None:
@@ -161,7 +179,7 @@ def _end(connection: sa.Connection, lease: Lease, ending: Ending) -> None:
 
 def recover(database: Database, lease: Lease, cause: str, most_restarts: int, heartbeat: int | None = None) -> None:
     """Take a job from an owner that is gone, unless it has renewed since `heartbeat` was read."""
-    with database.write() as connection:
+    with database.write(essential=True) as connection:
         if heartbeat is not None:
             now = connection.scalar(sa.select(t.jobs.c.heartbeat).filter_by(id=lease.job).with_for_update())
             if now != heartbeat:

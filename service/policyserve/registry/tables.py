@@ -148,8 +148,11 @@ jobs = sa.Table(
     sa.Column("started_at", sa.Text),
     sa.Column("ended_at", sa.Text),
     _required("spec", _JSON),
+    # The spec before any run filled in its defaults. A job that has no snapshot starts from this.
+    sa.Column("requested_spec", _JSON),
     # What a resume changed, kept until the trainer has accepted it.
     sa.Column("before_resume", _JSON),
+    sa.Column("resume_refusal", sa.Text),
     sa.Column("error", sa.Text),
     sa.Column("traceback", sa.Text),
     sa.Index(None, "state", "id"),

@@ -14,6 +14,7 @@ _FORGOTTEN_AFTER = timedelta(seconds=60)
 class Trainer:
     id: str
     host: str
+    """Equal for trainers that see the same process ids, which a host's name alone does not tell."""
     pid: int
     service: str | None
     """The `serve` that started it."""

@@ -18,9 +18,14 @@ async def healthz() -> dict[str, str]:
 
 @router.get("/readyz")
 def readyz(service: ServiceDependency) -> dict[str, str]:
-    """200 once queries can be served and, where this service runs a trainer, jobs can be submitted."""
+    """200 once queries can be served and, where this service runs a trainer, jobs can be submitted.
+
+    On a full disk the status is `degraded`. It stays 200, or a load balancer would cut off policies that still serve.
+    """
     if not service.is_ready():
         raise Unavailable("the trainer is starting")
+    if service.disk().is_full:
+        return {"status": "degraded", "detail": "the home's disk is full: make room, or delete jobs that have ended"}
     return {"status": "ready"}
 
 
@@ -31,4 +36,4 @@ def metrics(service: ServiceDependency) -> Response:
         counts = jobs.count_by_state(service.database)
     except Unavailable:
         counts = None
-    return Response(service.meter.exposition(counts), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return Response(service.meter.exposition(counts, service.disk()), media_type=CONTENT_TYPE_PLAIN_0_0_4)
