@@ -2,11 +2,20 @@ import contextlib
 import json
 import re
 
+import psutil
 import psycopg
 import pytest
 
 from tests.support.cluster import Cluster, kill_family
-from tests.support.service import INVENTORY, QUICK, Service, eventually, run_command
+from tests.support.service import (
+    INVENTORY,
+    NATIVE_ENVIRONMENTS,
+    QUICK,
+    Service,
+    eventually,
+    living_helpers,
+    run_command,
+)
 
 JOB = {"env": "Inventory-v0", "steps": 60_000, "hyperparameters": QUICK}
 QUERY = {"observation": [0.0, 0.1, 0.0, -0.2]}
@@ -41,13 +50,35 @@ def test_storage_that_nodes_cannot_share_is_refused(cluster, postgres):
         assert cluster.trainer(name, **settings).wait(120) == 2 and words in cluster.log(name)
 
 
+def test_a_task_keeps_its_lease_while_its_interpreter_is_held_and_is_ended_when_paused(cluster, postgres, tmp_path):
+    storage = {"database_url": postgres.new_database(), "snapshot_url": "s3://bucket/snapshots"}
+    (helpers := tmp_path / "helpers").mkdir()
+    module = tmp_path / "native.py"
+    module.write_text(f"{NATIVE_ENVIRONMENTS.read_text()}start_helpers(Path({str(helpers)!r}))")
+    trainer = cluster.trainer(
+        "native", "--env-module", module, lease_seconds=2, max_restarts=0, max_job_memory=2**28, **storage
+    )
+    with Service(tmp_path / "api", "--no-trainer", database_url=storage["database_url"]) as api:
+        job = api.submit(
+            env="Native-v0", env_kwargs={"holds_in": "step", "seconds": 3}, steps=10**6, hyperparameters=QUICK
+        )
+        api.wait(job, lambda job: job["step"] > 100)
+        assert len(living_helpers(helpers)) == 3
+        family = [process for node in cluster.nodes for process in psutil.Process(node.pid).children(recursive=True)]
+        forks = [process for process in family if process.name().startswith("ray::policy")]
+        max(forks, key=lambda process: len(process.parents())).suspend()
+        assert "silent for 2 s" in api.wait(job)["error"]
+        eventually(lambda: not any(map(cluster.jobs_on, cluster.nodes)) and not living_helpers(helpers), seconds=10)
+    kill_family(trainer)
+
+
 def test_jobs_spread_over_nodes_outlive_one_and_end_as_they_do_locally(cluster, postgres, service, tmp_path):
     storage = {"database_url": postgres.new_database(), "snapshot_url": "s3://bucket/snapshots"}
     cluster.trainer("trainer", "--env-module", INVENTORY, snapshot_seconds=0.5, max_job_memory=2**28, **storage)
     with replicas(tmp_path, storage["database_url"]) as (first, second):
         jobs = [first.submit(model=f"seed-{seed}", seed=seed, **JOB) for seed in range(2)]
         eventually(lambda: all(map(cluster.jobs_on, cluster.nodes)), seconds=120)
-        (moved,) = cluster.jobs_on(cluster.nodes[0])
+        (moved,) = set(cluster.jobs_on(cluster.nodes[0]))
         saved = eventually(lambda: snapshot_step(storage["database_url"], moved))
         kill_family(cluster.nodes[0])
         with second.http.stream("GET", f"/v1/jobs/{moved}/events", headers={"last-event-id": "60000"}) as events:

@@ -45,9 +45,7 @@ def test_a_job_survives_every_kind_of_death_and_ends_with_the_same_file(own):
     advanced(own, job)
 
     (paused,) = own.job_processes()
-    # Paused in the middle of a commit, it would hold SQLite's lock, which is the case of a locked database.
-    with locked(own):
-        paused.suspend()
+    paused.suspend()
     own.wait(job, lambda job: job["restarts"] == 2)
     advanced(own, job)
     assert all_gone([paused])
@@ -143,7 +141,7 @@ def test_an_edited_module_takes_effect_and_refuses_a_resume(tmp_path):
         eventually(lambda: "New-v0" in service.get("/v1/environments")["items"])
         service.http.post(f"/v1/jobs/{first['id']}/resume", json={"steps": 200})
         refused = service.wait(first["id"])
-        assert "init_from" in refused["error"] and refused | {"error": None} == first
+        assert "init_from" in refused["error"] and refused | {"error": None, "resume_refusal": None} == first
         second = service.train(**spec)
         assert (second["best_return"], service.get("/v1/models/endless-v0")["best_version"]) == (
             2.5,

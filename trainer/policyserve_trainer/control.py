@@ -1,8 +1,11 @@
-"""How another thread asks the training loop to stop, and sees that it is alive."""
+"""How another thread or process asks the training loop to stop, and sees that it is alive."""
 
+import ctypes
 import math
+import mmap
 import os
 import time
+from typing import Self
 
 _TURN_SECONDS = 0.0003
 
@@ -11,18 +14,35 @@ class Interrupted(BaseException):
     """Work ran past its deadline. It is no Exception, so that nothing on the way mistakes it for a fault."""
 
 
-class Control:
+class Control(ctypes.Structure):
     GRACE_SECONDS = 1.0
     """How long an episode or an evaluation may go on after a stop."""
 
+    _fields_ = (
+        ("deadline", ctypes.c_double),
+        ("last_pulse", ctypes.c_double),
+        ("stopping", ctypes.c_bool),
+        ("wants_version", ctypes.c_bool),
+    )
+    deadline: float
+    last_pulse: float
+    stopping: bool
+    wants_version: bool
+    _next_offer = 0.0
+
     def __init__(self) -> None:
-        self.stopping = False
-        self.wants_version = False
-        self.deadline, self._next_offer = math.inf, 0.0
-        self.last_pulse = time.monotonic()
+        super().__init__(deadline=math.inf, last_pulse=time.monotonic())
+
+    @classmethod
+    def shared(cls) -> Self:
+        """One in memory that forks share, which needs no help from a process whose interpreter is held up."""
+        memory = mmap.mmap(-1, ctypes.sizeof(cls))
+        memory.write(bytes(cls()))
+        return cls.from_buffer(memory)
 
     def stop(self, wants_version: bool) -> None:
-        self.wants_version |= wants_version
+        if wants_version:
+            self.wants_version = True
         if not self.stopping:
             self.allow(self.GRACE_SECONDS)
             self.stopping = True

@@ -7,20 +7,28 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import orjson
 
 from policyserve.errors import InvalidInput
-from policyserve.processes import die_with_parent
-from policyserve_trainer.environments.task import import_environment_modules, registered_ids
+from policyserve.processes import ProcessTree, fork
+from policyserve_trainer.environments.task import import_environment_modules
 
-_IMPORT_SECONDS = 120
+
+def registered_ids() -> list[str]:
+    """Gymnasium keeps the ids that it has dropped, each with a function of its own that only raises."""
+    return sorted(
+        env_id
+        for env_id, spec in gymnasium.registry.items()
+        if getattr(spec.entry_point, "__module__", None) != "gymnasium.envs"
+    )
 
 
 class Catalogue:
     """The modules are imported in a child, never here: each job has to import them afresh."""
 
-    def __init__(self, modules: list[str]) -> None:
-        self._modules = modules
+    def __init__(self, modules: list[str], import_seconds: float) -> None:
+        self._modules, self._import_seconds = modules, import_seconds
         self.ids: list[str] = registered_ids()
         self.locations: list[Path] = []
         """The file, or the package's folder, of each module."""
@@ -31,20 +39,17 @@ class Catalogue:
         if self._modified() == self._seen:
             return False
         self._seen = self._modified()
-        context = multiprocessing.get_context("fork")
-        receiver, sender = context.Pipe(duplex=False)
-        child = context.Process(target=_report, args=(self._modules, sender))
-        child.start()
+        receiver, sender = multiprocessing.Pipe(duplex=False)
+        importing = ProcessTree(lambda: fork(lambda: _report(self._modules, sender)).join())
         sender.close()
+        found: Any = {"error": f"it takes over {self._import_seconds:g} s (POLICYSERVE_STALL_SECONDS)"}
         try:
-            found: Any = (
-                orjson.loads(receiver.recv_bytes()) if receiver.poll(_IMPORT_SECONDS) else {"error": "it hangs"}
-            )
+            if receiver.poll(self._import_seconds):
+                found = orjson.loads(receiver.recv_bytes())
         except EOFError:
             found = {"error": "its process died"}
         finally:
-            child.kill()
-            child.join()
+            importing.kill()
         if "error" in found:
             raise InvalidInput(f"an --env-module cannot be imported: {found['error']}")
         self.ids, self.locations = found["ids"], [Path(location) for location in found["locations"]]
@@ -57,9 +62,6 @@ class Catalogue:
 
 
 def _report(modules: list[str], sender: Connection) -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None and parent.pid is not None
-    die_with_parent(parent.pid)
     found: dict[str, object]
     try:
         import_environment_modules(modules)

@@ -8,10 +8,12 @@ import secrets
 import signal
 import socket
 import time
+from pathlib import Path
 
 import psutil
 
-from policyserve.errors import InvalidInput, Unavailable
+from policyserve.errors import InvalidInput, StorageFailure, Unavailable
+from policyserve.processes import warn_once_a_minute
 from policyserve.registry import leases, trainers
 from policyserve.registry.database import Database
 from policyserve.registry.leases import Ending, Lease, LeaseLost
@@ -34,8 +36,9 @@ class Worker:
         self._id = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
         self._database = Database(settings.registry_url)
         self._database.migrate()
-        SnapshotStore(settings.snapshots_url)
-        self._catalogue = Catalogue(settings.env_module)
+        self._database.fill_reserve()
+        SnapshotStore(settings.snapshots_url).require_valid_url()
+        self._catalogue = Catalogue(settings.env_module, settings.stall_seconds)
         self._catalogue.refresh()
         self._launcher: Launcher = RayLauncher(settings, self._catalogue) if settings.ray else LocalLauncher(settings)
         self._running: dict[Lease, Running] = {}
@@ -51,14 +54,17 @@ class Worker:
         gc.freeze()
         _log.info("trainer ready, for %d jobs at a time", self._launcher.slots)
         while not self._leaving:
-            try:
-                self._announce()
-                self._supervise()
-                self._fill_slots()
-            except Unavailable as error:
-                _log.warning("%s", error)
-                # Owners could not renew either, so each gets a whole lease from when the registry is back.
-                self._last_beats.clear()
+            for chore in (self._announce, self._supervise, self._fill_slots):
+                try:
+                    chore()
+                except StorageFailure as error:
+                    # The other chores go on, since jobs can still be ended on a full disk.
+                    warn_once_a_minute(_log, str(error))
+                except Unavailable as error:
+                    warn_once_a_minute(_log, str(error))
+                    # Owners could not renew either, so each gets a whole lease from when the registry is back.
+                    self._last_beats.clear()
+                    break
             time.sleep(_TICK_SECONDS)
         self._release_all()
 
@@ -75,9 +81,9 @@ class Worker:
             trainers.ANNOUNCE_SECONDS, self._settings.lease_seconds / 3
         ):
             return
-        me = trainers.Trainer(self._id, socket.gethostname(), os.getpid(), self._service, self._catalogue.ids)
+        me = trainers.Trainer(self._id, _pid_namespace(), os.getpid(), self._service, self._catalogue.ids)
         others = [other for other in trainers.known(self._database) if other.id != me.id]
-        # A dead trainer's jobs died with it, so on its own machine nobody need wait for their leases to run out.
+        # A dead trainer's jobs died with it, so in its own PID namespace nobody need wait for their leases to run out.
         dead = [other.id for other in others if other.host == me.host and not _is_another_process(other.pid)]
         for lease, (owner, heartbeat) in leases.held(self._database).items():
             if owner in dead:
@@ -131,6 +137,14 @@ class Worker:
                 time.sleep(_TICK_SECONDS / 2)
         for running in self._running.values():
             running.kill()
+
+
+def _pid_namespace() -> str:
+    """Containers may share a host name, and namespaces of different machines may share a number."""
+    with contextlib.suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()} {boot} {Path('/proc/self/ns/pid').readlink()}"
+    return socket.gethostname()
 
 
 def _is_another_process(pid: int) -> bool:

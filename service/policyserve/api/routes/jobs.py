@@ -7,13 +7,13 @@ import time
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import Header, Path, Query, Response
+from fastapi import BackgroundTasks, Header, Path, Query, Response
 from fastapi.sse import EventSourceResponse, format_sse_event
 
 from policyserve.api.routes import parameters
 from policyserve.api.routes.parameters import LARGEST_ID, Cursor, Limit
 from policyserve.api.service import Service, ServiceDependency
-from policyserve.errors import Conflict, InvalidInput, PolicyServeError, Unavailable, brief
+from policyserve.errors import Conflict, InvalidInput, PolicyServeError, StorageFailure, Unavailable, brief
 from policyserve.registry import jobs, trainers
 from policyserve.snapshots import SnapshotStore
 from policyserve.spaces import Value
@@ -36,9 +36,14 @@ class Resume(Value):
 
 
 @router.get("/environments")
-def list_environments(service: ServiceDependency) -> Page[str]:
+def list_environments(
+    service: ServiceDependency,
+    cursor: Annotated[str, Query(description="`next` from the page before")] = "",
+    limit: Limit = 100,
+) -> Page[str]:
     """The ids that the trainers can run."""
-    return Page(items=trainers.environments(service.database))
+    ids = [env for env in trainers.environments(service.database) if env > cursor]
+    return Page(items=ids[:limit], next=ids[limit - 1] if ids[limit:] else None)
 
 
 def _require_known(service: Service, env: str) -> None:
@@ -94,26 +99,34 @@ def resume_job(id: JobId, service: ServiceDependency, body: Resume | None = None
     """Continue a stopped or failed job, or a finished one with a new total of steps."""
     body = body or Resume()
     job = jobs.resume(service.database, id, body.steps, service.settings.max_queued_jobs, body.max_environment_steps)
-    # Only a trainer can tell whether the environment has changed. If none is free, the job's `error` says so later.
+    # Only a trainer can tell whether the environment has changed. If none is free, `resume_refusal` says so later.
     started = time.monotonic()
     while time.monotonic() - started < (_VERDICT_SECONDS if job.owner else _VERDICT_SECONDS / 6):
         time.sleep(_POLL_SECONDS / 4)
         decided, job = jobs.resume_verdict(service.database, id)
-        if decided and job.error and not job.traceback:
-            raise Conflict(job.error)
+        if job.resume_refusal:
+            raise Conflict(job.resume_refusal)
         if decided:
             break
     return job
 
 
 @router.delete("/jobs/{id}", status_code=204)
-def delete_job(id: JobId, service: ServiceDependency) -> None:
+def delete_job(id: JobId, service: ServiceDependency, after_reply: BackgroundTasks) -> None:
     """Remove an ended job and its snapshot. Its versions stay."""
     folder = jobs.delete(service.database, id)
-    try:
-        SnapshotStore(service.settings.snapshots_url).remove(folder)
-    except (OSError, PolicyServeError) as error:
-        _log.warning("the snapshot folder %s of job %d is left behind: %s", folder, id, type(error).__name__)
+
+    def remove_snapshots() -> None:
+        try:
+            SnapshotStore(service.settings.snapshots_url).remove(folder)
+        except StorageFailure as error:
+            _log.warning("the snapshot folder %s of job %d is left behind: %s", folder, id, error)
+
+    if service.settings.snapshot_url is None:
+        remove_snapshots()
+    else:
+        # A store that is away takes longer to fail than a caller waits.
+        after_reply.add_task(remove_snapshots)
 
 
 @router.get("/jobs/{id}/metrics")

@@ -1,6 +1,6 @@
 // The form that starts a job. It checks little: the API's own words say what is wrong.
 
-import { get, getAll, send } from "../common/api.js";
+import { getAll, send } from "../common/api.js";
 import { h } from "../common/dom.js";
 import { card, field, fields, form, jsonInput, numberInput, select, suggestions, valueOf } from "../common/widgets.js";
 
@@ -55,7 +55,7 @@ function advancedFields() {
 }
 
 export async function newJobView({ page, query, signal }) {
-  const [environments, models] = await Promise.all([get("environments"), getAll("models")]);
+  const [environments, models] = await Promise.all([getAll("environments"), getAll("models")]);
   const source = select(SOURCES, { name: "source", onchange: fitToSource }, query.get("source"));
   const env = textInput({ name: "env", list: "environments" });
   const model = textInput({ name: "model", list: "models", value: query.get("model") });
@@ -85,7 +85,7 @@ export async function newJobView({ page, query, signal }) {
       field("Seed", numberInput({ name: "seed", min: 0, placeholder: "random" })),
     ),
     advancedFields(),
-    suggestions("environments", environments.items),
+    suggestions("environments", environments),
     suggestions(
       "models",
       models.map(({ name }) => name),

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from policyserve.errors import InvalidInput
+from policyserve.processes import ProcessTree
 from policyserve.registry.database import Database
 from policyserve.registry.leases import Claim
 from policyserve.settings import Settings
 from policyserve.snapshots import SnapshotStore
-from policyserve_trainer.control import Control
 from policyserve_trainer.environments.catalogue import Catalogue
-from policyserve_trainer.jobs.runner import run_job
+from policyserve_trainer.jobs.supervisor import start_job
 from policyserve_trainer.training.presets import threads_for
 
 _DEFAULT_MEMORY = 2 * 2**30
@@ -88,7 +88,7 @@ class _Task:
         return "the job's Ray task ended"
 
     def interrupt(self) -> None:
-        """The job learns of it from the registry. Ray's own cancel would raise in the middle of an update."""
+        """The job learns of it from the registry. Ray's own cancel would end it without a snapshot."""
 
     def kill(self) -> None:
         self._ray.cancel(self._reference, force=True)
@@ -101,4 +101,6 @@ def _run_remotely(claim: Claim, settings: Settings, sources: dict[str, bytes]) -
             Path(folder, name).write_bytes(content)
         sys.path.insert(0, folder)
         modules = [str(Path(folder, Path(name).name)) if name.endswith(".py") else name for name in settings.env_module]
-        run_job(claim, settings.model_copy(update={"env_module": modules}), Control())
+        settings = settings.model_copy(update={"env_module": modules})
+        # A worker that goes sends its children SIGKILL. One step further down, the supervisor can still clean up.
+        ProcessTree(lambda: start_job(claim, settings).root.join()).root.join()
