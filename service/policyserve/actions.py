@@ -2,18 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from policyserve.codec import Leaf, ObservationCodec, Place
+from policyserve.codec import Leaf, ObservationCodec
 from policyserve.errors import InvalidInput
 from policyserve.spaces import Array, Box, Discrete, MultiDiscrete, Space
-
-MaskLayout: TypeAlias = Literal["combinations", "dimensions"]
-"""A flat MultiDiscrete mask has a flag for each combination, or the flags of one dimension after another."""
 
 MOST_CHOICES = 1024
 _EFFECTIVELY_UNBOUNDED = 1e30
@@ -33,7 +29,6 @@ class Choices:
             raise InvalidInput(f"the action space has more than {MOST_CHOICES:,} combinations, which is QR-DQN's limit")
         offsets = np.array(list(itertools.product(*map(range, self.counts))))
         self.table: Array = (offsets + self.leaf.low).reshape(self.count, *self.leaf.shape)
-        self.mask_leaf = Leaf.of_type("action_mask", (self.count,), "bool")
 
     def encode(self, actions: Array) -> Array:
         """The numbers of a batch of actions, as (batch, 1)."""
@@ -43,26 +38,6 @@ class Choices:
     def decode(self, encoded: Array) -> Array:
         actions: Array = self.table[encoded[:, 0].astype(np.int64)]
         return actions
-
-    def combine(self, mask: Any) -> Any:
-        """Expand one mask for each dimension, Gymnasium's form for MultiDiscrete, into one for the combinations."""
-        if not (self.leaf.shape and isinstance(mask, list | tuple | np.ndarray) and len(mask) == len(self.counts)):
-            return mask
-        if [len(part) if isinstance(part, list | tuple | np.ndarray) else None for part in mask] != self.counts:
-            return mask
-        if not all(flag in (0, 1) for part in mask for flag in part):
-            return mask
-        return [all(flags) for flags in itertools.product(*mask)]
-
-    def decode_masks(self, masks: Sequence[Any], place: Place) -> Array:
-        return self.mask_leaf.decode([self.combine(mask) for mask in masks] if self.leaf.shape else masks, place)
-
-
-def require_some_action(masks: Array, place: Place) -> Array:
-    allowing = masks.any(axis=1)
-    if not allowing.all():
-        raise InvalidInput(f"{place(int(np.argmin(allowing)))}: expected at least one allowed action, got none")
-    return masks
 
 
 class Ranges:

@@ -72,6 +72,13 @@ class Leaf:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def find_in(self, observation: Any) -> Any:
+        """This leaf's part of an environment's observation, whose Dicts may have integer keys."""
+        for key in self.path:
+            integer = type(key) is str and key not in observation and key.lstrip("-").isdecimal()
+            observation = observation[int(key) if integer else key]
+        return observation
+
     @cached_property
     def _float_limit(self) -> float:
         return float(min(self.high.min(), -self.low.max())) if self.dtype.kind == "f" else -1.0
@@ -151,6 +158,12 @@ class ObservationCodec:
             self.columns[leaf.name] = slice(self.width, self.width + leaf.size)
             self.width += leaf.size
 
+    @cached_property
+    def row_dtype(self) -> np.dtype[Any]:
+        """The smallest type that holds a row exactly."""
+        bounds = [bound for leaf in self.leaves if leaf.categorical for bound in (leaf.low.min(), leaf.high.max())]
+        return np.result_type(*map(np.min_scalar_type, bounds), *(x.dtype for x in self.leaves if not x.categorical))
+
     def require_trainable(self, most_values: int) -> None:
         for leaf in self.leaves:
             if len(leaf.shape) == 3 and leaf.dtype == np.uint8 and leaf.size >= 1024:
@@ -190,12 +203,9 @@ class ObservationCodec:
     def write_row(self, observation: Any, row: Array) -> None:
         """Copy an environment's own observation into a row."""
         for leaf in self.leaves:
-            part = observation
-            for key in leaf.path:
-                part = part[key]
-            part = np.asarray(part, leaf.dtype)
+            part = np.asarray(leaf.find_in(observation), leaf.dtype)
             if part.size != leaf.size:
-                raise ValueError(f"{leaf.name} has shape {part.shape}, but its space has shape {leaf.shape}")
+                raise InvalidInput(f"{leaf.name} has shape {part.shape}, but its space has shape {leaf.shape}")
             row[self.columns[leaf.name]] = part.ravel()
 
     def to_rows(self, feeds: Feeds) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import safetensors.numpy
 
-from policyserve.spaces import Array
+from policyserve.spaces import Array, Value
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,3 +59,13 @@ class Episode:
         terminated, overrun = arrays["ending"].tolist()
         observations, actions, rewards = arrays["observations"], arrays["actions"], arrays["rewards"]
         return cls(observations, actions, rewards, bool(terminated), arrays.get("masks"), overrun)
+
+
+class Deadline(Value):
+    """What an observed clock shows when time is up. No reward follows it, however the episode was reported to end."""
+
+    column: int
+    value: float
+
+    def ends(self, episode: Episode) -> bool:
+        return bool(np.isclose(episode.observations[-1, self.column], self.value, rtol=1e-7, atol=1e-9))

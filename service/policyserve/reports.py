@@ -8,8 +8,8 @@ import numpy as np
 
 from policyserve.spaces import Array, Value
 
-Standing: TypeAlias = Literal["contender", "winner", "beaten"]
-"""A contender becomes its job's best version by its score. The comparison that ends a job decides the other two."""
+Standing: TypeAlias = Literal["contender", "winner"]
+"""A contender becomes its job's best version if its score is the highest. The winner, which ends a job, always does."""
 
 
 class Mean(NamedTuple):

@@ -4,7 +4,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from policyserve.actions import MaskLayout
+from policyserve.masks import MaskLayout
 from policyserve.reports import Estimate, Evaluation
 from policyserve.spaces import Space
 from policyserve.specs import Algorithm, JobState, Phase, TimeLimit

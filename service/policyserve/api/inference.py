@@ -9,7 +9,6 @@ import numpy as np
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from policyserve.actions import Choices
 from policyserve.api import rendering
 from policyserve.api.bodies import parse_json, too_large
 from policyserve.api.policies import Served
@@ -64,7 +63,7 @@ class Parsed:
 
 
 def input_leaves(policy: Signature) -> list[Leaf]:
-    return policy.observations.leaves + ([policy.actions.mask_leaf] if isinstance(policy.actions, Choices) else [])
+    return policy.observations.leaves + ([policy.masks.leaf] if policy.masks else [])
 
 
 def output_leaves(policy: Signature) -> list[Leaf]:
@@ -122,7 +121,7 @@ def parse(body: bytes, headers: dict[bytes, bytes], policy: Signature, limits: Q
             raise InvalidInput(f"inputs: expected each of {list(leaves)} at most once, got {brief(tensor.name)}")
         limits.require(_rows(tensor, leaves[tensor.name]), numbers_each)
         feeds[tensor.name], rest = _read_tensor(tensor, leaves[tensor.name], rest)
-    masks = feeds.pop("action_mask", None)
+    masks = policy.masks.from_flat(feeds.pop("action_mask")) if policy.masks and "action_mask" in feeds else None
     counts = {leaf.name: len(feeds.get(leaf.name, ())) for leaf in policy.observations.leaves}
     if 0 in counts.values() or len(set(counts.values())) > 1:
         raise InvalidInput(f"inputs: expected the same number of rows, at least one, in each; got {counts}")

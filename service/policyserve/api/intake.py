@@ -16,12 +16,13 @@ from policyserve.api.problems import explain
 from policyserve.codec import Leaf, ObservationCodec
 from policyserve.episodes import Episode
 from policyserve.errors import InvalidInput, NotFound, brief
+from policyserve.masks import MaskCodec
 from policyserve.policy.calibration import predicted_at, realised_returns
 from policyserve.policy.file import Policy
 from policyserve.registry import experience, models, versions
 from policyserve.registry.database import Database
 from policyserve.registry.tables import timestamp
-from policyserve.spaces import Array, Value
+from policyserve.spaces import Value
 from policyserve.specs import Count
 from policyserve.views import Stored
 
@@ -76,7 +77,8 @@ def store(registry_url: str, name: str, body: bytes) -> Stored:
     except ValidationError as error:
         raise InvalidInput(explain([cause | {"loc": ("body", *cause["loc"])} for cause in error.errors()])) from None
     observations, actions = ObservationCodec(model.observation_space), action_codec(model.action_space)
-    episodes = [_decode(logged, f"episodes[{index}]", observations, actions) for index, logged in enumerate(posted)]
+    masks = MaskCodec(actions, model.mask_layout) if isinstance(actions, Choices) else None
+    episodes = [_decode(logged, f"episodes[{at}]", observations, actions, masks) for at, logged in enumerate(posted)]
     returns = _compare(database, name, posted, episodes)
     now, rows = timestamp(), []
     for index, (logged, episode) in enumerate(zip(posted, episodes, strict=True)):
@@ -101,7 +103,13 @@ def store(registry_url: str, name: str, body: bytes) -> Stored:
     return experience.add(database, model, rows)
 
 
-def _decode(logged: LoggedEpisode, where: str, observations: ObservationCodec, actions: ActionCodec) -> Episode:
+def _decode(
+    logged: LoggedEpisode,
+    where: str,
+    observations: ObservationCodec,
+    actions: ActionCodec,
+    mask_codec: MaskCodec | None,
+) -> Episode:
     steps = len(logged.rewards)
     for name, extra in (("observations", 1), ("actions", 0), ("action_masks", 1)):
         if (values := getattr(logged, name)) is not None and len(values) != steps + extra:
@@ -109,19 +117,16 @@ def _decode(logged: LoggedEpisode, where: str, observations: ObservationCodec, a
     rows = observations.to_rows(observations.decode(logged.observations, lambda at: f"{where}.observations[{at}]"))
     taken = actions.leaf.decode(logged.actions, lambda at: f"{where}.actions[{at}]")
     rewards = _REWARD.decode(logged.rewards, lambda at: f"{where}.rewards[{at}]")
-    masks = None if logged.action_masks is None else _decode_masks(logged.action_masks, taken, where, actions)
-    return Episode(rows, taken, rewards, logged.terminated, masks)
-
-
-def _decode_masks(values: list[Any], taken: Array, where: str, actions: ActionCodec) -> Array:
-    if not isinstance(actions, Choices):
+    if logged.action_masks is None:
+        return Episode(rows, taken, rewards, logged.terminated)
+    if mask_codec is None:
         raise InvalidInput(f"{where}.action_masks: masks apply to discrete actions only")
-    masks = actions.decode_masks(values, lambda at: f"{where}.action_masks[{at}]")
+    masks = mask_codec.decode(logged.action_masks, lambda at: f"{where}.action_masks[{at}]")
     allowed = masks[np.arange(len(taken)), actions.encode(taken)[:, 0]]
     if not allowed.all():
         at = int(np.argmin(allowed))
         raise InvalidInput(f"{where}.actions[{at}]: expected an action that action_masks[{at}] allows, got {taken[at]}")
-    return masks
+    return Episode(rows, taken, rewards, logged.terminated, masks)
 
 
 def _compare(

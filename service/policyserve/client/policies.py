@@ -113,8 +113,7 @@ class QueryablePolicy(ABC):
 
     def _first_depth(self, observation: Any) -> int | None:
         try:
-            for key in self._codec.leaves[0].path:
-                observation = observation[key]
+            observation = self._codec.leaves[0].find_in(observation)
             return None if isinstance(observation, dict) else int(np.ndim(observation))
         except (LookupError, TypeError, ValueError):
             return None

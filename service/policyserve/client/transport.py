@@ -27,7 +27,7 @@ def _plain(value: Any) -> Any:
 
 def to_json(document: Any) -> bytes:
     try:
-        return orjson.dumps(document, _plain, orjson.OPT_SERIALIZE_NUMPY)
+        return orjson.dumps(document, _plain, orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS)
     except orjson.JSONEncodeError as error:
         raise InvalidInput(f"this cannot be sent as JSON: {error}") from None
 

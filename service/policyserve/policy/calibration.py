@@ -31,6 +31,8 @@ def predicted_at(policy: Policy, episodes: Sequence[Episode], index: slice) -> t
 
 def realised_returns(policy: Policy, episodes: Sequence[Episode]) -> list[Array]:
     tails, _ = predicted_at(policy, episodes, slice(-1, None))
+    if deadline := policy.metadata.deadline:
+        tails[[deadline.ends(episode) for episode in episodes]] = 0
     return [episode.returns(policy.metadata.gamma, tail) for episode, tail in zip(episodes, tails, strict=True)]
 
 
@@ -76,6 +78,6 @@ def episode_rows(policy: Policy, episode: Episode) -> list[dict[str, Any]]:
     for percent in (10, 50, 90):
         known = policy.metadata.quantiles > 0
         columns[f"p{percent}"] = quantile_at(quantiles, percent / 100).tolist() if known else [None] * episode.steps
-    if episode.masks is not None:
-        columns["action_mask"] = episode.masks[shown].tolist()
+    if episode.masks is not None and policy.masks:
+        columns["action_mask"] = policy.masks.to_flat(episode.masks[shown]).tolist()
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

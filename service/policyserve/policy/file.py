@@ -7,9 +7,11 @@ import onnx
 import orjson
 from onnx.utils import Extractor
 
-from policyserve.actions import Choices, MaskLayout, action_codec
+from policyserve.actions import Choices, action_codec
 from policyserve.codec import Feeds, ObservationCodec
+from policyserve.episodes import Deadline
 from policyserve.errors import Conflict
+from policyserve.masks import MaskCodec, MaskLayout, find_observed_mask
 from policyserve.policy.runtime import open_session
 from policyserve.spaces import Array, Space, Value
 
@@ -29,6 +31,9 @@ class PolicyMetadata(Value):
     requires_mask: bool
     settled: bool
     mask_layout: MaskLayout = "combinations"
+    observes_mask: bool = False
+    """Whether the policy keeps to the mask in `observation["action_mask"]`."""
+    deadline: Deadline | None = None
 
 
 class Prediction(NamedTuple):
@@ -56,6 +61,8 @@ class Signature:
         self.observations = ObservationCodec(metadata.observation_space)
         self.actions = action_codec(metadata.action_space)
         self.heads = self.actions.count if isinstance(self.actions, Choices) else 1
+        self.masks = MaskCodec(self.actions, metadata.mask_layout) if isinstance(self.actions, Choices) else None
+        self.observed_mask = find_observed_mask(self.observations, self.actions) if metadata.observes_mask else None
 
 
 class Policy(Signature):

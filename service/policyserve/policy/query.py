@@ -4,11 +4,10 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from policyserve.actions import Choices, require_some_action
+from policyserve.actions import Choices
 from policyserve.codec import Feeds, Place
 from policyserve.errors import Conflict, InvalidInput, TooLarge, brief
+from policyserve.masks import require_some_action
 from policyserve.policy.file import Signature
 from policyserve.spaces import Array
 
@@ -82,7 +81,7 @@ def parse_query(document: Any, policy: Signature, quantiles: bool, limits: Query
         values = [document["observation"]]
     else:
         query.count = len(_batch("observations", values))
-    plain = len(document) == 1 and not policy.metadata.requires_mask
+    plain = len(document) == 1 and not (policy.metadata.requires_mask or policy.observed_mask)
     if quantiles:
         _read_distribution_options(document, policy, query)
     if quantiles or not single:
@@ -138,7 +137,7 @@ def _read_choice_options(document: dict[str, Any], policy: Signature, query: Que
     masks, risk = document.get(name), document.get("risk")
     if document.get(other) is not None:
         raise InvalidInput(f'{other}: expected "{name}" with "{name.replace("action_mask", "observation")}"')
-    if not isinstance(policy.actions, Choices):
+    if policy.masks is None:
         if masks is not None or risk is not None:
             misplaced = "risk" if masks is None else name
             raise InvalidInput(f"{misplaced}: it applies to discrete actions only; compare candidate_actions instead")
@@ -149,18 +148,20 @@ def _read_choice_options(document: dict[str, Any], policy: Signature, query: Que
         query.risk_alpha = _alpha("risk.alpha", risk["alpha"], policy)
     place = field("action_mask", query.single)
     if masks is not None:
-        masks = policy.actions.decode_masks([masks] if query.single else _batch(name, masks), place)
+        masks = policy.masks.decode([masks] if query.single else _batch(name, masks), place)
     attach_masks(query, policy, masks, place)
 
 
 def attach_masks(query: Query, policy: Signature, masks: Array | None, place: Place) -> None:
     name = place(0).partition("[")[0]
-    if masks is None:
-        if policy.metadata.requires_mask:
-            raise InvalidInput(
-                f"{name}: this version was trained with masks, so send {policy.heads} booleans for each observation"
-            )
-        return
-    if len(masks) != query.count:
+    if masks is None and policy.masks and policy.metadata.requires_mask:
+        count = policy.masks.leaf.size
+        raise InvalidInput(
+            f"{name}: this version was trained with masks, so send {count} booleans for each observation"
+        )
+    if masks is not None and len(masks) != query.count:
         raise InvalidInput(f"{name}: expected one for each of the {query.count} observations, got {len(masks)}")
-    query.feeds["action_mask"] = require_some_action(masks.astype(np.bool_, copy=False), place)
+    if policy.observed_mask:
+        masks = policy.observed_mask.narrow(masks, policy.observations.to_rows(query.feeds))
+    if masks is not None:
+        query.feeds["action_mask"] = require_some_action(masks, place)

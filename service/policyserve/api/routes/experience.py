@@ -5,12 +5,14 @@ from typing import Annotated, Any
 from fastapi import Query, Request
 from pydantic import BaseModel
 
+from policyserve.actions import Choices, action_codec
 from policyserve.api import intake
 from policyserve.api.intake import EpisodeId, LoggedEpisode, Time
 from policyserve.api.routes import parameters
 from policyserve.api.routes.parameters import Cursor, Limit, ModelName, documented_body
 from policyserve.api.service import ServiceDependency
 from policyserve.codec import ObservationCodec, as_written
+from policyserve.masks import MaskCodec
 from policyserve.registry import experience, models
 from policyserve.views import EpisodeSummary, Experience, Page, Stored
 
@@ -71,13 +73,16 @@ def delete_episodes(name: ModelName, service: ServiceDependency, since: Since = 
 @router.get("/episodes/{id:path}")
 def download_episode(name: ModelName, id: EpisodeId, service: ServiceDependency) -> LoggedEpisode:
     """In the form in which it can be posted."""
-    codec = ObservationCodec(models.get(service.database, name).observation_space)
+    model = models.get(service.database, name)
     summary, episode = experience.get(service.database, name, id)
+    codec, actions, masks = ObservationCodec(model.observation_space), action_codec(model.action_space), None
+    if episode.masks is not None and isinstance(actions, Choices):
+        masks = MaskCodec(actions, model.mask_layout).to_flat(episode.masks).tolist()
     return LoggedEpisode(
         observations=codec.to_json(episode.observations),
         actions=as_written(episode.actions),
         rewards=episode.rewards.tolist(),
-        action_masks=None if episode.masks is None else episode.masks.tolist(),
+        action_masks=masks,
         **summary.model_dump(exclude={"steps", "total_reward"}),
     )
 

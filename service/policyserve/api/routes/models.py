@@ -12,6 +12,7 @@ from policyserve.api.routes.parameters import LARGEST_ID, AliasName, Limit, Mode
 from policyserve.api.service import ServiceDependency
 from policyserve.codec import ObservationCodec
 from policyserve.episodes import Episode
+from policyserve.masks import find_observed_mask
 from policyserve.policy.calibration import episode_rows
 from policyserve.registry import aliases, models, versions
 from policyserve.spaces import MOST_VALUES, Space, Value
@@ -76,8 +77,9 @@ def list_models(
 @router.post("", status_code=201, responses={200: {"model": Model, "description": "It existed, with these spaces"}})
 def declare_model(body: Declaration, service: ServiceDependency, response: Response) -> Model:
     """Create a model from its spaces alone, to post experience to."""
-    ObservationCodec(body.observation_space).require_trainable(service.settings.max_observation_values)
-    action_codec(body.action_space)
+    observations = ObservationCodec(body.observation_space)
+    observations.require_trainable(service.settings.max_observation_values)
+    find_observed_mask(observations, action_codec(body.action_space))
     if not models.declare(service.database, body.name, body.observation_space, body.action_space):
         response.status_code = 200
     return models.get(service.database, body.name)
