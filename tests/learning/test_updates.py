@@ -9,7 +9,7 @@ from policyserve.codec import ObservationCodec
 from policyserve.spaces import Box, Discrete
 from policyserve_trainer.learning.config import Config
 from policyserve_trainer.learning.qrdqn import CQL_TEMPERATURE
-from policyserve_trainer.learning.replay import TERMINATED
+from policyserve_trainer.learning.replay import CUT, TERMINATED
 from policyserve_trainer.training.blueprint import Blueprint
 from policyserve_trainer.training.presets import resolve
 from tests.support.autograd import critic_loss, mean_of, mlp, parameters
@@ -32,7 +32,7 @@ def make(algorithm, preset, given):
     rng = np.random.default_rng(0)
     config = Config(**resolve(preset, algorithm, 1000, False, SMALL | given))
     space = Discrete(n=ACTIONS) if algorithm == "qrdqn" else Box(low=-1, high=1, shape=[DIMENSIONS])
-    blueprint = Blueprint(ObservationCodec(Box(shape=[FEATURES])), action_codec(space), algorithm == "qrdqn", config, 0)
+    blueprint = Blueprint(ObservationCodec(Box(shape=[FEATURES])), action_codec(space), config, 0, algorithm == "qrdqn")
     learner, replay = blueprint.learner(), blueprint.replay(50)
     for trained in (learner.critic.network, getattr(learner, "actor", None)):
         for network in (trained.online, trained.target) if trained else ():
@@ -41,7 +41,7 @@ def make(algorithm, preset, given):
         action = rng.integers(ACTIONS) if algorithm == "qrdqn" else rng.uniform(-1, 1, DIMENSIONS)
         mask = np.arange(ACTIONS) != step % 4 if algorithm == "qrdqn" else None
         rows = rng.normal(size=(2, FEATURES))
-        replay.add(rows[0], action, rng.normal(), rows[1], mask, TERMINATED * (step % 5 == 0))
+        replay.add(rows[0], action, rng.normal(), rows[1], mask, CUT if step % 5 else TERMINATED)
     return learner, config, [replay.sample(rng, config.batch_size, 1, config.gamma) for _ in range(4)]
 
 
@@ -77,8 +77,7 @@ class Oracle:
 
 
 def columns(batch):
-    replay = batch.replay
-    arrays = (replay.observations[batch.first], replay.actions[batch.first], replay.next_observations[batch.last])
+    arrays = (batch.observations, batch.actions, batch.next_observations)
     return [
         torch.tensor(array, dtype=torch.float64)
         for array in (*arrays, batch.returns[:, None], batch.discounts[:, None])
@@ -105,7 +104,7 @@ def test_qrdqn_update_equals_autograd(preset, given):
         with torch.no_grad():
             following = critic(x_next, target=True).view(len(rows), ACTIONS, -1)
             judge = critic(x_next).view_as(following) if config.double_q else following
-            allowed = torch.tensor(batch.replay.next_masks[batch.last])
+            allowed = torch.tensor(batch.next_masks)
             targets = reward + discount * following[rows, mean_of(judge, config).where(allowed, -torch.inf).argmax(1)]
         outputs, action = critic(x).view_as(following), action[:, 0].long()
         conservative = torch.nn.functional.cross_entropy(mean_of(outputs, config) / CQL_TEMPERATURE, action)
@@ -174,7 +173,7 @@ def test_the_target_uses_one_action_for_all_quantiles():
     for network in (learner.critic.network.online, learner.critic.network.target):
         network.parameters[:] = 0
     learner.critic.network.target.layers[-1].bias[:] = [-10, 10, 1, 1, -20, -20]
-    batch.replay.next_masks[:], batch.returns[:], batch.discounts[:] = True, 0, 1
+    batch.next_masks[:], batch.returns[:], batch.discounts[:] = True, 0, 1
     learner.update(batch)
     # The outputs are zero, so the mean squared error is that of the targets: [1, 1], not [1, 10].
     assert learner.critic.loss == 1

@@ -6,14 +6,15 @@ import tests.support.environments  # noqa: F401
 from policyserve.client.local import LocalPolicy
 from policyserve.specs import JobSpec
 from policyserve_trainer.control import Control
+from policyserve_trainer.training import loop
 from policyserve_trainer.training.build import Limits, assemble
 from policyserve_trainer.training.events import Checkpoint, Outcome
-from policyserve_trainer.training.loop import Training
+from policyserve_trainer.training.run import Run
 
 
 @dataclass
-class Run:
-    training: Training
+class Trained:
+    run: Run
     events: list
 
     def of(self, kind):
@@ -37,5 +38,5 @@ def build(env, log=None, start=None, limits=None, **spec):
 
 
 def train(env, **spec):
-    training = build(env, **spec).training
-    return Run(training, list(training.run()))
+    run = build(env, **spec).run
+    return Trained(run, list(loop.train(run)))

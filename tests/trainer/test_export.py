@@ -2,19 +2,17 @@ import numpy as np
 import pytest
 import torch
 
-from policyserve.policy.file import Policy
 from policyserve_trainer.learning.normaliser import CLIP
+from policyserve_trainer.training.loop import train
 from tests.support.autograd import mean_of, mlp, parameters
 from tests.support.service import QUICK
 from tests.support.training import build
 
 
 def trained(env, **spec):
-    assembled = build(env, steps=400, hyperparameters=QUICK | {"hidden_sizes": [24, 40], "settle": False}, **spec)
-    list(assembled.training.run())
-    learner, replay = assembled.training.learner, assembled.training.source.replay
-    rows = (replay.observations[:70] * learner.normaliser.unit + learner.normaliser.origin).round(3)
-    return assembled.blueprint, learner, rows, Policy(assembled.blueprint.export(learner))
+    run = build(env, steps=400, hyperparameters=QUICK | {"hidden_sizes": [24, 40], "settle": False}, **spec).run
+    list(train(run))
+    return run.blueprint, run.learner, run.source.replay.observations[:70].astype(float), run.export(run.learner)
 
 
 def features(blueprint, normaliser, rows):
@@ -27,7 +25,7 @@ def features(blueprint, normaliser, rows):
             parts += [torch.eye(n)[values[:, k].long() - leaf.low[k]] for k, n in enumerate(counts)]
         elif normaliser.enabled:
             mean, squares = normaliser.moments[:, columns]
-            stored = torch.tensor(normaliser.centre(rows)[:, columns])
+            stored = torch.tensor(((rows - normaliser.origin) / normaliser.unit)[:, columns])
             scores = (stored - torch.tensor(mean)) / torch.tensor(squares / normaliser.count).sqrt()
             parts.append(scores.nan_to_num(0).clamp(-CLIP, CLIP))
         else:

@@ -65,7 +65,7 @@ def test_spaces_that_start_away_from_zero_use_their_real_values():
 def test_lopsided_and_equal_action_bounds():
     run = train("Lopsided-v0", steps=3000, hyperparameters=BRIEF_SETTLING)
     assert (np.abs(run.policy.act(NOTHING) - [0.1, -5, 2]) <= [0.06, 2.4, 0]).all()
-    replay = run.training.source.replay
+    replay = run.run.source.replay
     stored = replay.actions[: replay.size]
     paid = -((stored[:, 0] + 0.8) ** 2 + (stored[:, 1] + 0.75) ** 2) / 4
     np.testing.assert_allclose(replay.rewards[: replay.size], paid, atol=1e-5)

@@ -1,7 +1,8 @@
+import numpy as np
 import pytest
 
 from policyserve.errors import InvalidInput
-from policyserve_trainer.training import archive
+from policyserve_trainer.training import archive, loop
 from policyserve_trainer.training.build import Limits
 from policyserve_trainer.training.events import Checkpoint, Outcome, Point, Progress, Snapshot
 from tests.support.service import QUICK
@@ -19,25 +20,25 @@ def test_a_run_restored_from_any_snapshot_ends_with_the_same_file(env, preset):
         "evaluation": {"every": 350},
     }
     unbroken = train(env, **spec)
-    first, saved = build(env, **spec).training, None
-    for event in first.run():
+    first, saved = build(env, **spec).run, None
+    for event in loop.train(first):
         if isinstance(event, Progress) and event.step > 500:
             first.control.stop(wants_version=True)
             first.control.allow(60)
         if isinstance(event, Snapshot):
             saved = archive.pack(event.state)
     assert 500 < first.step < 1200
-    second = build(env, **spec).training
+    second = build(env, limits=Limits(used_environment_steps=first.progress().environment_steps), **spec)
     second.restore(archive.unpack(saved))
-    assert [event.file for event in second.run() if isinstance(event, Checkpoint)][-1] == unbroken.last.file
+    assert [event.file for event in loop.train(second.run) if isinstance(event, Checkpoint)][-1] == unbroken.last.file
     assert train(env, **spec | {"seed": 1}).last.file != unbroken.last.file
 
 
 def test_an_observation_that_is_changed_in_place_is_copied():
     run = train("InPlace-v0", steps=6, hyperparameters=QUICK)
-    replay, unit = run.training.source.replay, run.training.learner.normaliser.unit
-    assert (replay.observations[:, 0] * unit).tolist() == [0, 1, 2, 0, 1, 2]
-    assert (replay.next_observations[:, 0] * unit).tolist() == [1, 2, 3, 1, 2, 3]
+    batch = run.run.source.replay.transitions(np.arange(6), 1, 1.0)
+    assert batch.observations[:, 0].tolist() == [0, 1, 2, 0, 1, 2]
+    assert batch.next_observations[:, 0].tolist() == [1, 2, 3, 1, 2, 3]
     assert run.last.episode.observations[:4, 0].tolist() == [0, 1, 2, 3]
 
 
@@ -45,17 +46,17 @@ def test_evaluation_is_capped_without_a_time_limit():
     assert train("Unlimited-v0", steps=50, hyperparameters=QUICK).last.evaluation.mean_return == 1000
 
 
-def test_a_score_that_fresh_seeds_refute_neither_ends_the_job_nor_is_registered_early():
+def test_a_score_that_fresh_seeds_refute_neither_ends_the_job_nor_is_reported():
     evaluation = {"every": 400, "episodes": 1}
     run = train("Lucky-v0", steps=1200, hyperparameters=QUICK, evaluation=evaluation, target_return=0.5)
-    assert (run.training.step, run.outcome.target_reached, run.outcome.test_return) == (1200, False, 0)
+    assert (run.run.step, run.outcome.target_reached, run.outcome.test_return.value) == (1200, False, 0)
     assert [point.evaluation_return for point in run.of(Point)].count(1) == 3
-    assert [checkpoint.metadata.settled for checkpoint in run.of(Checkpoint)] == [True]
+    assert [checkpoint.evaluation.mean_return for checkpoint in run.of(Checkpoint)] == [pytest.approx(1 / 11), 0]
 
 
 def test_a_stop_cuts_an_episode_that_will_not_end_and_records_it():
-    training, events = build("Unlimited-v0", steps=10**6, hyperparameters=QUICK).training, []
-    for event in training.run():
+    training, events = build("Unlimited-v0", steps=10**6, hyperparameters=QUICK).run, []
+    for event in loop.train(training):
         events.append(event)
         if isinstance(event, Progress) and not training.control.stopping:
             training.control.stop(wants_version=True)
@@ -74,7 +75,7 @@ def test_a_stop_cuts_an_episode_that_will_not_end_and_records_it():
         ("Unbounded-v0", {}, "action dimension 1 .* finite bounds"),
         ("Unbounded-v0", {"env_kwargs": {"bound": 3.4e38}}, "action dimension 1"),
         ("Unsupported-v0", {"env_kwargs": {"kind": "pixels"}}, "pixel observations"),
-        ("Unsupported-v0", {"env_kwargs": {"kind": "text"}}, "Text.* is not supported"),
+        ("Unsupported-v0", {"env_kwargs": {"kind": "text"}}, "observation is a Text space, which is not supported"),
         ("Unsupported-v0", {"env_kwargs": {"kind": "binary"}}, "multi_binary are not supported"),
         ("Unsupported-v0", {"env_kwargs": {"kind": "many"}}, "1,024 combinations"),
         ("Wide-v0", {"env_kwargs": {"inputs": 4097}}, "4,097 values .* 4,096"),
@@ -100,3 +101,15 @@ def test_a_huge_learning_rate_never_yields_a_policy_that_is_not_finite(env, pres
 def test_the_default_target_is_the_environments_own_only_without_a_budget():
     assert build("CartPole-v1").spec.target_return == 475
     assert build("CartPole-v1", steps=1000).spec.target_return is None
+
+
+@pytest.mark.parametrize(
+    ("column", "value"), [("observations", 200), ("actions", 7), ("actions", -1), ("next_rows", 10**6)]
+)
+def test_no_value_in_a_snapshot_reaches_an_unchecked_index(column, value):
+    state = train("GaussianChain-v0", steps=50, hyperparameters=QUICK).of(Snapshot)[-1].state
+    state[f"source.replay.{column}"][:] = value
+    resumed = build("GaussianChain-v0", steps=100, hyperparameters=QUICK)
+    resumed.restore(archive.unpack(archive.pack(state)))
+    with pytest.raises(IndexError):
+        list(loop.train(resumed.run))

@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from policyserve.actions import ActionCodec, Choices, Ranges, action_codec
+from policyserve.actions import Choices, Ranges
 from policyserve.codec import ObservationCodec
-from policyserve.policy.file import METADATA_KEY, PolicyMetadata
+from policyserve.policy.file import METADATA_KEY, PolicyMetadata, Signature
 from policyserve.spaces import Array
 from policyserve_trainer.learning.behaviour import SUPPORT_MARGIN
 from policyserve_trainer.learning.critic import Critic
@@ -105,9 +105,18 @@ def _head(critic: Critic, mean: bool, shift: float, scale: float) -> Layer:
     return Layer(weight.reshape(len(weight), -1) * scale, bias.ravel() * scale + shift)
 
 
-def _choose(graph: _Graph, hidden: str, critic: Critic, actions: Choices, requires_mask: bool) -> None:
-    everything = None if requires_mask else np.ones((1, actions.count), np.bool_)
-    mask = graph.input("action_mask", np.bool_, ["masks", actions.count], everything)
+def _allowed(graph: _Graph, signature: Signature) -> str:
+    everything = None if signature.metadata.requires_mask else np.ones((1, signature.heads), np.bool_)
+    mask = graph.input("action_mask", np.bool_, ["masks", signature.heads], everything)
+    if observed := signature.observed_mask:
+        parts = [graph.reshape(graph.cast(leaf.name, leaf.dtype, np.float32), leaf.size) for leaf in observed.leaves]
+        needed = graph.op("Gather", graph.op("Concat", *parts, axis=1), observed.flags_needed, axis=1)
+        least = graph.op("ReduceMin", needed, np.array([2]), keepdims=0)
+        mask = graph.op("And", mask, graph.op("Greater", least, np.array(0, np.float32)))
+    return mask
+
+
+def _choose(graph: _Graph, hidden: str, critic: Critic, actions: Choices, mask: str) -> None:
     values = graph.linear(hidden, _head(critic, True, 0, 1))
     best = graph.op("ArgMax", graph.op("Where", mask, values, np.array(-3e38, np.float32)), axis=1, keepdims=0)
     if not np.array_equal(actions.table, np.arange(actions.count)):
@@ -140,12 +149,11 @@ def _steer(graph: _Graph, features: str, actor: Mlp, actions: Ranges) -> str:
 
 def export(learner: Learner, metadata: PolicyMetadata, critic: Critic, behaviour: Mlp | None = None) -> bytes:
     """`learner` acts, and `critic`, its own or a settled one, gives the returns. `behaviour` models a log."""
-    graph = _Graph()
-    actions: ActionCodec = action_codec(metadata.action_space)
-    features = _features(graph, ObservationCodec(metadata.observation_space), learner.normaliser)
+    graph, signature = _Graph(), Signature(metadata)
+    actions, features = signature.actions, _features(graph, signature.observations, learner.normaliser)
     if isinstance(actions, Choices):
         hidden = graph.hidden(features, learner.critic.network.online)
-        _choose(graph, hidden, learner.critic, actions, metadata.requires_mask)
+        _choose(graph, hidden, learner.critic, actions, _allowed(graph, signature))
         if critic is not learner.critic:
             hidden = graph.hidden(features, critic.network.online)
     else:

@@ -28,7 +28,7 @@ def fit_behaviour(
     for _ in range(min(_UPDATES, config.settle_updates or _UPDATES)):
         pulse()
         steps = rng.integers(replay.size, size=_BATCH)
-        learner.normaliser.encode(replay.observations, steps, run.inputs)
+        learner.normaliser.encode(replay.observations[steps], run.inputs)
         run.output_gradient[:] = 0
         taken = replay.actions.take(steps).astype(np.int64)
         add_cross_entropy_gradient(run.forward()[:, :, None], 0, taken, 1.0, 1.0, run.output_gradient[:, :, None])
@@ -38,12 +38,12 @@ def fit_behaviour(
 
 
 def unsupported(behaviour: Mlp, learner: Learner, replay: Replay, actions: Array, pulse: Callable[[], None]) -> Array:
-    """For each step of the log, whether it lacks evidence for that step's one of `actions`, which are (steps, 1)."""
+    """Whether the log lacks evidence for each of `actions`, (steps, 1), at the observation after that step."""
     run, lacking = Pass(behaviour, _BATCH), np.empty(replay.size, np.bool_)
     for start in range(0, replay.size, _BATCH):
         pulse()
         steps = np.minimum(np.arange(start, start + _BATCH), replay.size - 1)
-        learner.normaliser.encode(replay.observations, steps, run.inputs)
+        learner.normaliser.encode(replay.next_observations(steps), run.inputs)
         logits = run.forward()
         own = logits[np.arange(_BATCH), actions[steps, 0].astype(np.int64)]
         lacking[steps] = own - logits.max(axis=1) <= SUPPORT_MARGIN

@@ -29,8 +29,8 @@ class Config:
     longest_hold: int
     imitation: float
     settle: bool
-    settle_steps: int | None
-    settle_updates: int | None
+    settle_steps: int | None = None
+    settle_updates: int | None = None
     threads: int
     double_q: bool = False
     critic: str = "quantile"

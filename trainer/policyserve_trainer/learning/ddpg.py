@@ -24,14 +24,14 @@ class Ddpg(Stateful):
         self.actor = Trained(actor, config, config.actor_learning_rate)
         self._acting = Pass(actor, 1)
         self._now, self._next = Pass(actor, config.batch_size), Pass(self.actor.target, config.batch_size)
-        self._only_row, self._only_head = np.zeros(1, np.int64), np.zeros(config.batch_size, np.int64)
+        self._only_head = np.zeros(config.batch_size, np.int64)
         self._minus_mean_gradient = np.zeros_like(self.critic.now.output_gradient)
         averaged = self._minus_mean_gradient[:, self.critic.mean_from :]
         averaged[:] = -1 / averaged.size
 
-    def act(self, stored: Array, mask: Array | None) -> Array:
-        """The policy's action, (dimensions,), for one stored row (1, width)."""
-        self.normaliser.encode(stored, self._only_row, self._acting.inputs)
+    def act(self, row: Array, mask: Array | None) -> Array:
+        """The policy's action, (dimensions,), for one observation."""
+        self.normaliser.encode(row[None], self._acting.inputs)
         action: Array = np.tanh(self._acting.forward()[0])
         return action
 
@@ -40,14 +40,14 @@ class Ddpg(Stateful):
         self.actor.anneal(progress)
 
     def update(self, batch: Batch) -> None:
-        critic, replay, features = self.critic, batch.replay, self.normaliser.features
-        self.normaliser.encode(replay.next_observations, batch.last, self._next.inputs)
+        critic, features = self.critic, self.normaliser.features
+        self.normaliser.encode(batch.next_observations, self._next.inputs)
         critic.next.inputs[:, :features] = self._next.inputs
         critic.next.inputs[:, features:] = np.tanh(self._next.forward())
         critic.next.forward()
 
-        taken = replay.actions.take(batch.first, 0)
-        self.normaliser.encode(replay.observations, batch.first, self._now.inputs)
+        taken = batch.actions
+        self.normaliser.encode(batch.observations, self._now.inputs)
         critic.now.inputs[:, :features], critic.now.inputs[:, features:] = self._now.inputs, taken
         critic.regress(batch, self._only_head, self._only_head)
         critic.step()

@@ -17,7 +17,9 @@ def critic_gradient(
 
     `targets` is (batch, width). Gives the mean squared difference between outputs and targets.
     """
-    batch, _, width = outputs.shape
+    batch, count, width = outputs.shape
+    if heads.min() < 0 or heads.max() >= count:
+        raise IndexError("a stored action is outside its space")
     one = np.float32(1)
     # At kappa 0 the clipped error is its sign, which a huge slope gives without a second loop.
     slope = np.float32(1 / kappa if kappa > 1e-30 else 1e30)

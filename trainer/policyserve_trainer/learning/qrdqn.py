@@ -23,12 +23,12 @@ class QrDqn(Stateful):
         self.critic = Critic(normaliser.features, actions, config, rng)
         self._acting = Pass(self.critic.network.online, 1)
         self._acting_outputs = self.critic.by_head(self._acting.outputs)
-        self._only_row, self._no_mask = np.zeros(1, np.int64), np.zeros((1, 0), np.bool_)
+        self._no_mask = np.zeros((1, 0), np.bool_)
         self._next_heads = np.zeros(config.batch_size, np.int64)
 
-    def act(self, stored: Array, mask: Array | None) -> Array:
-        """The greedy action, (1,), for one stored row (1, width)."""
-        self.normaliser.encode(stored, self._only_row, self._acting.inputs)
+    def act(self, row: Array, mask: Array | None) -> Array:
+        """The greedy action, (1,), for one observation."""
+        self.normaliser.encode(row[None], self._acting.inputs)
         self._acting.forward()
         action = np.empty(1, np.int64)
         best_heads(self._acting_outputs, self.critic.mean_from, self._no_mask if mask is None else mask[None], action)
@@ -38,18 +38,18 @@ class QrDqn(Stateful):
         self.critic.network.anneal(progress)
 
     def update(self, batch: Batch) -> None:
-        critic, replay = self.critic, batch.replay
-        self.normaliser.encode(replay.next_observations, batch.last, critic.next.inputs)
+        critic = self.critic
+        self.normaliser.encode(batch.next_observations, critic.next.inputs)
         critic.next.forward()
         judge = critic.next_outputs
         if self._config.double_q:
             critic.now.inputs[:] = critic.next.inputs
             critic.now.forward()
             judge = critic.outputs
-        best_heads(judge, critic.mean_from, replay.next_masks.take(batch.last, 0), self._next_heads)
+        best_heads(judge, critic.mean_from, batch.next_masks, self._next_heads)
 
-        heads = replay.actions.take(batch.first).astype(np.int64)
-        self.normaliser.encode(replay.observations, batch.first, critic.now.inputs)
+        heads = batch.actions[:, 0].astype(np.int64)
+        self.normaliser.encode(batch.observations, critic.now.inputs)
         critic.regress(batch, heads, self._next_heads)
         # The penalty on an action grows as its share of the log shrinks, and so with the number of actions.
         if weight := self._config.imitation / critic.heads:

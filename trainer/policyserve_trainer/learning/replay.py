@@ -1,6 +1,6 @@
 """The replay buffer. It keeps single steps in order, and adds them up into n-step transitions as they are drawn."""
 
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,77 +8,123 @@ from policyserve.spaces import Array
 from policyserve_trainer.learning.kernel import kernel
 from policyserve_trainer.learning.state import State, Stateful
 
-TERMINATED, CUT, EXPLORED = 1, 2, 4
+TERMINATED, CUT, EXPLORED, TIMED_OUT = 1, 2, 4, 8
 """A step's flags. CUT ends an episode without ending its value. EXPLORED marks an action that was not the policy's."""
+LAST = TERMINATED | CUT | TIMED_OUT
 
-_COLUMNS = ("observations", "next_observations", "actions", "rewards", "flags", "next_masks")
+_COLUMNS = ("observations", "next_rows", "actions", "rewards", "flags", "next_masks")
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Transitions from `observations[first]` to `next_observations[last]` of a replay buffer."""
+class Batch(NamedTuple):
+    """Transitions of up to n steps. Observations are raw rows."""
 
-    replay: "Replay"
-    first: Array
-    last: Array
+    observations: Array
+    actions: Array
+    """(batch, 1) numbers of discrete actions, or (batch, dimensions) continuous ones in [-1, 1]."""
     returns: Array
+    """The discounted sum of the rewards spanned."""
     discounts: Array
-    """Gamma to the power of the steps spanned, or 0 where the episode terminated."""
+    """Gamma to the power of the steps spanned, or 0 where nothing follows them."""
+    next_observations: Array
+    next_masks: Array
+    """(batch, actions), or (batch, 0) where the task has no masks."""
+    last_steps: Array
+    """Where in the buffer each transition ends."""
 
 
 class Replay(Stateful):
-    persistent = ("size", "head")
+    """A ring of steps, in which each observation is kept once, as it came.
 
-    def __init__(self, capacity: int, width: int, action_width: int, mask_width: int) -> None:
-        self.observations = np.zeros((capacity, width), np.float32)
-        self.next_observations = np.zeros((capacity, width), np.float32)
+    A step's next observation is the following step's own. Those that no step follows are in a second ring, in the
+    upper half of `observations`, which takes memory only as far as it is used.
+    """
+
+    persistent = ("head", "cut_episodes")
+
+    def __init__(self, capacity: int, width: int, dtype: np.dtype[Any], action_width: int, mask_width: int) -> None:
+        self.observations = np.zeros((2 * capacity, width), dtype)
+        self.next_rows = np.zeros(capacity, np.uint32)
         self.actions = np.zeros((capacity, action_width), np.float32)
         self.rewards = np.zeros(capacity)
         self.flags = np.zeros(capacity, np.uint8)
         self.next_masks = np.zeros((capacity, mask_width), np.bool_)
-        self.capacity, self.size, self.head = capacity, 0, 0
+        self.capacity, self.size, self.head, self.cut_episodes = capacity, 0, 0, 0
+        self.time_limit_ends = False
+        """Applied as steps are drawn, because it may be found out after they were stored."""
 
     def add(
         self, observation: Array, action: Array, reward: float, following: Array, next_mask: Array | None, flags: int
     ) -> None:
         at = self.head
-        self.observations[at], self.next_observations[at] = observation, following
-        self.actions[at], self.rewards[at], self.flags[at] = action, reward, flags
+        if self.size and not self.flags[at - 1] & LAST:
+            self.next_rows[at - 1] = at
+        self.observations[at], self.actions[at], self.rewards[at], self.flags[at] = observation, action, reward, flags
         if next_mask is not None:
             self.next_masks[at] = next_mask
         self.head, self.size = (at + 1) % self.capacity, min(self.size + 1, self.capacity)
-
-    def add_episode(self, rows: Array, actions: Array, rewards: Array, masks: Array | None, terminated: bool) -> None:
-        """Add T steps at once, from T + 1 rows and masks. They must fit before the end of the ring."""
-        at = slice(self.head, self.head + len(rewards))
-        self.observations[at], self.next_observations[at] = rows[:-1], rows[1:]
-        self.actions[at], self.rewards[at] = actions, rewards
-        if self.next_masks.shape[1]:
-            self.next_masks[at] = True if masks is None else masks[1:]
-        self.flags[at.stop - 1] = TERMINATED if terminated else CUT
-        self.head, self.size = at.stop % self.capacity, at.stop
+        # What follows a termination has no weight, so any row will do.
+        self.next_rows[at] = row = at if flags & TERMINATED else self.capacity + self.cut_episodes % self.capacity
+        if row != at:
+            self.observations[row] = following
+            self.cut_episodes += bool(flags & LAST)
 
     def cut(self) -> None:
         """End the episode at the newest step."""
         self.flags[self.head - 1] |= CUT
+        self.cut_episodes += 1
+
+    def add_episode(self, rows: Array, actions: Array, rewards: Array, masks: Array | None, terminated: bool) -> None:
+        """Add T steps at once, from T + 1 rows and masks. They must fit before the end of the ring."""
+        flags = np.zeros(len(rewards), np.uint8)
+        flags[-1] = TERMINATED if terminated else CUT
+        self._extend(rows[:-1], actions, rewards, True if masks is None else masks[1:], flags, rows[1:])
+
+    def add_newest(self, other: "Replay", count: int) -> None:
+        """Add the last steps of another buffer, which is between episodes. They must fit, as an episode must."""
+        steps = np.arange(other.head - min(count, other.size), other.head) % other.size
+        rows, actions, rewards = other.observations[steps], other.actions[steps], other.rewards[steps]
+        self._extend(
+            rows, actions, rewards, other.next_masks[steps], other.flags[steps], other.next_observations(steps)
+        )
+
+    def _extend(self, rows: Array, actions: Array, rewards: Array, masks: Any, flags: Array, following: Array) -> None:
+        steps = np.arange(self.size, self.size + len(rows))
+        at = slice(self.size, self.size + len(rows))
+        self.observations[at], self.actions[at], self.rewards[at] = rows, actions, rewards
+        self.next_masks[at], self.flags[at], self.next_rows[at] = masks, flags, steps + (flags & LAST == 0)
+        cut = np.flatnonzero((flags & LAST > 0) & (flags & TERMINATED == 0))
+        self.next_rows[steps[cut]] = spare = self.capacity + self.cut_episodes + np.arange(len(cut))
+        self.observations[spare] = following[cut]
+        self.head, self.size, self.cut_episodes = at.stop % self.capacity, at.stop, self.cut_episodes + len(cut)
+
+    def next_observations(self, steps: Array) -> Array:
+        return self.observations.take(self.next_rows.take(steps), 0)
 
     def sample(self, rng: np.random.Generator, count: int, n_step: int, gamma: float) -> Batch:
         # Scaling uniform floats takes a third of the time of Generator.integers.
         return self.transitions((rng.random(count) * self.size).astype(np.int64), n_step, gamma)
 
     def transitions(self, first: Array, n_step: int, gamma: float) -> Batch:
-        batch = Batch(self, first, np.empty_like(first), np.empty(len(first)), np.empty(len(first)))
-        _span(self.rewards, self.flags, self.head, first, n_step, gamma, batch.last, batch.returns, batch.discounts)
-        return batch
+        last, returns, discounts = np.empty_like(first), np.empty(len(first)), np.empty(len(first))
+        final = TERMINATED | TIMED_OUT * self.time_limit_ends
+        observations, actions = self.observations.take(first, 0), self.actions.take(first, 0)
+        _span(self.rewards, self.flags, final, self.head, first, n_step, gamma, last, returns, discounts)
+        masks = self.next_masks.take(last, 0)
+        return Batch(observations, actions, returns, discounts, self.next_observations(last), masks, last)
 
     def state(self) -> State:
-        return super().state() | {name: getattr(self, name)[: self.size] for name in _COLUMNS}
+        spare = self.observations[self.capacity : self.capacity + self.cut_episodes + 1]
+        columns = {name: getattr(self, name)[: self.size] for name in _COLUMNS}
+        return super().state() | columns | {"last_observations": spare, "capacity": self.capacity}
 
     def restore(self, state: State) -> None:
         super().restore(state)
+        self.size, spare = len(state["rewards"]), state["last_observations"]
         for name in _COLUMNS:
             getattr(self, name)[: self.size] = state[name]
+        self.observations[self.capacity : self.capacity + len(spare)] = spare
         # A ring is no larger than the job's budget. One that was just filled goes on at its end when the budget grows.
+        self.next_rows[: self.size][state["next_rows"] >= state["capacity"]] += self.capacity - state["capacity"]
         if self.size < self.capacity:
             self.head = self.size
 
@@ -87,6 +133,7 @@ class Replay(Stateful):
 def _span(
     rewards: Array,
     flags: Array,
+    final: int,
     head: int,
     first: Array,
     n_step: int,
@@ -101,9 +148,9 @@ def _span(
         total, discount = rewards[at], gamma
         for _ in range(n_step - 1):
             following = at + 1 if at + 1 < len(rewards) else 0
-            if flags[at] & (TERMINATED | CUT) or following == head or flags[following] & EXPLORED:
+            if flags[at] & LAST or following == head or flags[following] & EXPLORED:
                 break
             at = following
             total += discount * rewards[at]
             discount *= gamma
-        last[b], returns[b], discounts[b] = at, total, 0.0 if flags[at] & TERMINATED else discount
+        last[b], returns[b], discounts[b] = at, total, 0.0 if flags[at] & final else discount

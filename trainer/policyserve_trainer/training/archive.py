@@ -8,7 +8,7 @@ import safetensors.numpy
 from policyserve.errors import Conflict
 from policyserve_trainer.learning.state import State
 
-FORMAT = 1
+FORMAT = 2
 _VALUES = "values.json"
 
 
@@ -22,6 +22,6 @@ def pack(state: State) -> bytes:
 def unpack(content: bytes) -> State:
     arrays = safetensors.numpy.load(content)
     values: State = json.loads(arrays.pop(_VALUES).tobytes())
-    if values.pop("format") > FORMAT:
+    if values["format"] > FORMAT:
         raise Conflict("the stored training state is from a newer release: upgrade the trainer")
     return values | arrays

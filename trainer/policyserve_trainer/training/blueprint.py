@@ -1,11 +1,14 @@
 """The spaces and values of one job, from which its learners, buffers and policy files are made."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from policyserve.actions import ActionCodec, Choices
 from policyserve.codec import ObservationCodec
+from policyserve.episodes import Deadline, Episode
+from policyserve.masks import MaskLayout, ObservedMask, find_observed_mask
 from policyserve.policy.file import PolicyMetadata
 from policyserve_trainer.export import export
 from policyserve_trainer.learning.config import Config
@@ -20,9 +23,18 @@ from policyserve_trainer.learning.state import State
 class Blueprint:
     observations: ObservationCodec
     actions: ActionCodec
-    masked: bool
     config: Config
     seed: int
+    requires_mask: bool = False
+    mask_layout: MaskLayout = "combinations"
+
+    @cached_property
+    def observed_mask(self) -> ObservedMask | None:
+        return find_observed_mask(self.observations, self.actions)
+
+    @property
+    def has_masks(self) -> bool:
+        return self.requires_mask or self.observed_mask is not None
 
     def generator(self, purpose: str, step: int = 0) -> np.random.Generator:
         """A stream of its own for each purpose, so that drawing more for one changes no other."""
@@ -35,17 +47,34 @@ class Blueprint:
         return learner
 
     def replay(self, capacity: int) -> Replay:
+        rows = self.observations.width, self.observations.row_dtype
         if isinstance(self.actions, Choices):
-            return Replay(capacity, self.observations.width, 1, self.actions.count if self.masked else 0)
-        return Replay(capacity, self.observations.width, self.actions.leaf.size, 0)
+            return Replay(capacity, *rows, 1, self.actions.count * self.has_masks)
+        return Replay(capacity, *rows, self.actions.leaf.size, 0)
 
-    def export(self, learner: Learner, settled: Critic | None = None, behaviour: Mlp | None = None) -> bytes:
+    def store(self, episode: Episode, replay: Replay) -> None:
+        masks = episode.masks if self.has_masks else None
+        if self.observed_mask:
+            masks = self.observed_mask.narrow(masks, episode.observations)
+        actions = self.actions.encode(episode.actions)
+        replay.add_episode(episode.observations, actions, episode.rewards, masks, episode.terminated)
+
+    def export(
+        self,
+        learner: Learner,
+        settled: Critic | None = None,
+        behaviour: Mlp | None = None,
+        deadline: Deadline | None = None,
+    ) -> bytes:
         metadata = PolicyMetadata(
             observation_space=self.observations.space,
             action_space=self.actions.space,
             gamma=self.config.gamma,
             quantiles=learner.critic.quantiles,
-            requires_mask=self.masked,
             settled=settled is not None,
+            requires_mask=self.requires_mask,
+            mask_layout=self.observed_mask.layout if self.observed_mask else self.mask_layout,
+            observes_mask=self.observed_mask is not None,
+            deadline=deadline,
         )
         return export(learner, metadata, settled or learner.critic, behaviour)

@@ -1,7 +1,8 @@
 """Putting a training run together from what a job asks for."""
 
-import itertools
-from collections.abc import Sequence
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,27 +12,38 @@ from policyserve.actions import ActionCodec, Choices, action_codec
 from policyserve.codec import ObservationCodec
 from policyserve.episodes import Episode
 from policyserve.errors import InvalidInput
+from policyserve.masks import MaskLayout
 from policyserve.spaces import Space
 from policyserve.specs import JobSpec
 from policyserve_trainer.control import Control
-from policyserve_trainer.environments.rollouts import Arena
+from policyserve_trainer.environments.clock import Clock
+from policyserve_trainer.environments.rollouts import Player
+from policyserve_trainer.environments.simulator import Simulator
 from policyserve_trainer.environments.task import Task
 from policyserve_trainer.learning.config import Config
 from policyserve_trainer.learning.learner import ARCHITECTURE
-from policyserve_trainer.learning.normaliser import Normaliser
 from policyserve_trainer.learning.state import State
 from policyserve_trainer.training.blueprint import Blueprint
+from policyserve_trainer.training.budget import Budget, Request
 from policyserve_trainer.training.evaluation import Evaluator
-from policyserve_trainer.training.loop import Plan, Training
+from policyserve_trainer.training.memory import require_memory
 from policyserve_trainer.training.presets import resolve
+from policyserve_trainer.training.run import Judging, Plan, Run
+from policyserve_trainer.training.schedule import Schedule
 from policyserve_trainer.training.sources import EnvironmentSource, ExperienceSource, Source
+from policyserve_trainer.training.upgrades import upgrade
 
 
 @dataclass(frozen=True)
 class Log:
+    """It is read only once it is known to fit in memory."""
+
     observation_space: Space
     action_space: Space
-    episodes: Sequence[Episode]
+    episodes: int
+    steps: int
+    read: Callable[[], Sequence[Episode]]
+    mask_layout: MaskLayout = "combinations"
 
 
 @dataclass(frozen=True)
@@ -47,70 +59,117 @@ class Limits:
     observation_values: int = 4096
     memory_bytes: float = float("inf")
     snapshot_seconds: float = 30.0
+    used_environment_steps: int = 0
 
 
 @dataclass(frozen=True)
 class Assembled:
-    training: Training
-    blueprint: Blueprint
+    run: Run
     spec: JobSpec
-    """The request with every default filled in."""
-    task: str | None
-    arena: Arena | None
+    """The request with its defaults filled in."""
+    simulator: Simulator | None
+
+    @property
+    def task(self) -> str | None:
+        return self.simulator.fingerprint.of(self.spec.evaluation) if self.simulator else None
+
+    def has_task(self, task: str | None, snapshot: State) -> bool:
+        """Whether a snapshot that was stored under this hash is of the task that was built now."""
+        if self.simulator and snapshot["format"] == 1:
+            return task in (self.task, self.simulator.fingerprint.in_format_1(self.spec.evaluation))
+        return task == self.task
+
+    def restore(self, snapshot: State) -> None:
+        self.run.restore(upgrade(snapshot, self.run.blueprint.observations.row_dtype))
+
+    def close(self) -> None:
+        if self.simulator:
+            self.simulator.close()
 
 
 def assemble(
     spec: JobSpec, limits: Limits, control: Control, log: Log | None = None, start: Start | None = None
 ) -> Assembled:
-    assert spec.seed is not None
-    task = None
-    if spec.env is not None:
-        task = Task(spec.env, spec.env_kwargs, spec.evaluation.max_steps, limits.observation_values)
-    if log is not None:
-        observations, actions = ObservationCodec(log.observation_space), action_codec(log.action_space)
-        if task and (task.observations.space, task.actions.space) != (observations.space, actions.space):
-            raise InvalidInput(f"{spec.env} has other spaces than the model {spec.model}, so it cannot evaluate it")
-        masked = task.masked if task else any(episode.masks is not None for episode in log.episodes)
-    else:
-        assert task is not None
-        observations, actions, masked = task.observations, task.actions, task.masked
-    if start and start.spaces not in (None, (observations.space, actions.space)):
+    with contextlib.ExitStack() as if_refused:
+        simulator = None
+        if spec.env is not None:
+            simulator = Simulator(Task(spec.env, spec.env_kwargs, spec.evaluation.max_steps), limits.observation_values)
+            if_refused.callback(simulator.close)
+        observations, actions = _spaces(spec, simulator, log, start)
+        spec = _with_defaults(spec, simulator, actions, start)
+        run = _build_run(spec, observations, actions, limits, control, simulator, log, start)
+        if_refused.pop_all()
+    return Assembled(run, spec, simulator)
+
+
+def _spaces(
+    spec: JobSpec, simulator: Simulator | None, log: Log | None, start: Start | None
+) -> tuple[ObservationCodec, ActionCodec]:
+    played = (simulator.observations.space, simulator.actions.space) if simulator else None
+    spaces = (log.observation_space, log.action_space) if log else played
+    assert spaces is not None
+    if played not in (None, spaces):
+        raise InvalidInput(f"{spec.env} has other spaces than the model {spec.model}, so it cannot evaluate it")
+    if start and start.spaces not in (None, spaces):
         raise InvalidInput(f"init_from: {spec.init_from} has other spaces than this job, so its weights do not fit")
-    weights = start.weights if start else None
+    return ObservationCodec(spaces[0]), action_codec(spaces[1])
 
-    steps, target = spec.planned_steps, spec.target_return
-    if task and spec.steps is None and target is None and task.reward_threshold is not None:
-        target = float(task.reward_threshold)
-    values = _hyperparameters(spec, actions, steps, weights)
-    blueprint = Blueprint(observations, actions, masked, Config(**values), spec.seed)
-    stored_steps = sum(len(episode.rewards) for episode in log.episodes) if log else min(values["buffer_size"], steps)
-    _require_memory(blueprint, stored_steps, limits.memory_bytes)
-    torch.set_num_threads(blueprint.config.threads)
 
-    learner, trained = blueprint.learner(weights), start is not None
-    arena = Arena(task) if task else None
-    source: Source
-    if log is not None:
-        source = ExperienceSource(blueprint, log.episodes, learner, trained)
-    else:
-        assert arena is not None
-        source = EnvironmentSource(blueprint, arena, learner, steps, trained)
-    evaluator = Evaluator(arena, spec.evaluation.episodes) if arena else None
-    plan = Plan(steps, target, spec.evaluation.every, limits.snapshot_seconds, trained)
+def _with_defaults(spec: JobSpec, simulator: Simulator | None, actions: ActionCodec, start: Start | None) -> JobSpec:
+    task, target = simulator.task if simulator else None, spec.target_return
+    if task and spec.steps is None and target is None and task.spec.reward_threshold is not None:
+        target = float(task.spec.reward_threshold)
     filled = {
         "algorithm": actions.algorithm,
-        "steps": steps,
+        "steps": spec.planned_steps,
         "target_return": target,
-        "hyperparameters": values,
+        "hyperparameters": _hyperparameters(spec, actions, spec.planned_steps, start.weights if start else None),
         "evaluation": spec.evaluation.model_dump() | {"max_steps": task.max_steps if task else None},
     }
-    return Assembled(
-        Training(blueprint, learner, source, evaluator, plan, control),
-        blueprint,
-        JobSpec.model_validate(spec.model_dump() | filled),
-        task.fingerprint(spec.evaluation.episodes) if task else None,
-        arena,
+    return JobSpec.model_validate(spec.model_dump() | filled)
+
+
+def _build_run(
+    spec: JobSpec,
+    observations: ObservationCodec,
+    actions: ActionCodec,
+    limits: Limits,
+    control: Control,
+    simulator: Simulator | None,
+    log: Log | None,
+    start: Start | None,
+) -> Run:
+    assert spec.seed is not None
+    steps, trained = spec.planned_steps, start is not None
+    config = Config(**spec.hyperparameters.model_dump(exclude_none=True))
+    # Until a log has been read, it may have masks.
+    blueprint = Blueprint(observations, actions, config, spec.seed, requires_mask=not simulator)
+    if simulator and simulator.masks:
+        blueprint = dataclasses.replace(
+            blueprint, requires_mask=simulator.masks.required, mask_layout=simulator.masks.layout
+        )
+    require_memory(blueprint, log.steps if log else steps, log.episodes if log else 0, limits.memory_bytes)
+    episodes = log.read() if log else []
+    if log and not simulator:
+        masked = not blueprint.observed_mask and any(episode.masks is not None for episode in episodes)
+        blueprint = dataclasses.replace(blueprint, requires_mask=masked, mask_layout=log.mask_layout)
+    torch.set_num_threads(config.threads)
+
+    learner, clock = blueprint.learner(start.weights if start else None), Clock(observations.width, spec.time_limit)
+    judging = None
+    if simulator:
+        player = Player(simulator, clock, control.pulse)
+        request = Request(steps, not log, spec.target_return is not None, spec.max_environment_steps)
+        budget = Budget(simulator, request, limits.used_environment_steps)
+        judging = Judging(simulator, Evaluator(player, spec.evaluation.episodes), budget)
+    source: Source = (
+        ExperienceSource(blueprint, episodes, clock, learner, trained)
+        if log
+        else EnvironmentSource(blueprint, player, clock, learner, steps, trained)
     )
+    schedule = Schedule(steps, spec.evaluation.every, trained)
+    plan = Plan(steps, spec.target_return, limits.snapshot_seconds)
+    return Run(blueprint, learner, source, judging, schedule, plan, control)
 
 
 def _hyperparameters(spec: JobSpec, actions: ActionCodec, steps: int, start: State | None) -> dict[str, Any]:
@@ -129,20 +188,3 @@ def _hyperparameters(spec: JobSpec, actions: ActionCodec, steps: int, start: Sta
         if given.get(name, value) != value:
             raise InvalidInput(f"{spec.init_from} has {name} {value}: leave hyperparameters.{name} out, or init_from")
     return resolve(spec.preset, actions.algorithm, steps, spec.source == "experience", inherited | given)
-
-
-def _require_memory(blueprint: Blueprint, stored_steps: int, available: float) -> None:
-    config, actions = blueprint.config, blueprint.actions
-    heads = actions.count if isinstance(actions, Choices) else 1
-    features = Normaliser(blueprint.observations, config.normalise).features
-    sizes = [features + actions.leaf.size, *config.hidden_sizes, heads * (config.quantiles + 1)]
-    # Each network has a target, a gradient and two moments; the champion and settling have copies.
-    networks = 4 * (16 * sum(m * n for m, n in itertools.pairwise(sizes)) + 16 * config.batch_size * sum(sizes))
-    step = 8 * blueprint.observations.width + 4 * actions.leaf.size + heads * blueprint.masked + 9
-    # A snapshot holds the buffer twice more while it is written.
-    needed = networks + 3 * step * stored_steps
-    if needed > available:
-        raise InvalidInput(
-            f"the job needs about {needed / 2**30:.1f} GiB and the trainer allows {available / 2**30:.1f} GiB: lower "
-            "buffer_size, batch_size or hidden_sizes, or raise POLICYSERVE_MAX_JOB_MEMORY"
-        )

@@ -5,14 +5,19 @@ from typing import TypeAlias
 
 from policyserve.episodes import Episode
 from policyserve.policy.file import PolicyMetadata
-from policyserve.reports import Estimate, Evaluation, Mean
+from policyserve.reports import Estimate, Evaluation, Mean, Standing
+from policyserve.specs import Phase, TimeLimit
 from policyserve_trainer.learning.state import State
 
 
 @dataclass(frozen=True)
 class Progress:
+    phase: Phase
     step: int
     updates: int
+    environment_steps: int
+    max_environment_steps: int | None
+    time_limit: TimeLimit
     train_seconds: float
     evaluation_seconds: float
     settling_seconds: float
@@ -29,6 +34,7 @@ class Point:
     loss: float | None
     train_return: float | None
     evaluation_return: float | None
+    evaluation_return_standard_error: float | None
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class Checkpoint:
     evaluation: Evaluation | None
     estimate: Estimate | None
     episode: Episode | None
+    standing: Standing
 
 
 @dataclass(frozen=True)
@@ -54,8 +61,10 @@ class Snapshot:
 class Outcome:
     finished: bool
     """False if it was stopped."""
-    target_reached: bool
-    test_return: Mean | None
+    target_reached: bool = False
+    test_return: Mean | None = None
+    tested_score: float | None = None
+    """After a stop, the evaluation of the policy that was tested. The registry may know of a better one."""
 
 
 Event: TypeAlias = Progress | Point | Checkpoint | Snapshot | Outcome

@@ -4,12 +4,10 @@ A policy is good long before its critic has converged, and training's critic als
 """
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 
 from policyserve.actions import Choices
-from policyserve.episodes import Episode
 from policyserve.policy.file import Policy
 from policyserve.spaces import Array
 from policyserve_trainer.environments.rollouts import Pulse
@@ -17,9 +15,8 @@ from policyserve_trainer.learning.behaviour import fit_behaviour, unsupported
 from policyserve_trainer.learning.critic import Critic
 from policyserve_trainer.learning.learner import Learner
 from policyserve_trainer.learning.network import Mlp
-from policyserve_trainer.learning.replay import CUT, EXPLORED, TERMINATED, Replay
+from policyserve_trainer.learning.replay import EXPLORED, LAST, Replay
 from policyserve_trainer.training.blueprint import Blueprint
-from policyserve_trainer.training.sources import fill_replay
 
 _BATCH = 256
 _LEARNING_RATE = 1e-3
@@ -31,9 +28,15 @@ _USUAL_PARAMETERS = 35_000
 
 
 def settle(
-    blueprint: Blueprint, frozen: Learner, episodes: Sequence[Episode], logged: bool, trained_updates: int, pulse: Pulse
-) -> bytes:
-    """The file of a policy that acts exactly as `frozen` does, with a critic fitted to those actions."""
+    blueprint: Blueprint,
+    frozen: Learner,
+    policy: Policy,
+    replay: Replay,
+    logged: bool,
+    trained_updates: int,
+    pulse: Pulse,
+) -> tuple[Critic, Mlp | None]:
+    """A critic fitted to the actions of `frozen`, whose file is `policy`. From a log, also a model of its actions."""
     config = dataclasses.replace(
         blueprint.config,
         learning_rate=_LEARNING_RATE,
@@ -45,10 +48,11 @@ def settle(
         adam_epsilon=1e-8,
     )
     rng = blueprint.generator("settling updates", trained_updates)
-    replay = fill_replay(blueprint, frozen, episodes)
     discrete, normaliser = isinstance(blueprint.actions, Choices), frozen.normaliser
     behaviour = fit_behaviour(frozen, replay, config, rng, pulse) if logged and discrete else None
-    next_actions = _follow(blueprint, frozen, behaviour, episodes, replay, pulse)
+    next_actions = _next_actions(policy, replay, pulse)
+    lacking = unsupported(behaviour, frozen, replay, next_actions, pulse) if behaviour else np.False_
+    _flag_departures(replay, next_actions, lacking)
 
     start = frozen.critic.network.online
     critic = Critic(start.sizes[0], frozen.critic.heads, config, rng)
@@ -62,9 +66,9 @@ def settle(
         # Plain quantile regression never stops jittering, so the step size has to end at zero.
         critic.network.anneal(update / updates)
         batch = replay.sample(rng, _BATCH, _N_STEP, config.gamma)
-        normaliser.encode(replay.observations, batch.first, critic.now.inputs)
-        normaliser.encode(replay.next_observations, batch.last, critic.next.inputs)
-        taken, following = replay.actions.take(batch.first, 0), next_actions.take(batch.last, 0)
+        normaliser.encode(batch.observations, critic.now.inputs)
+        normaliser.encode(batch.next_observations, critic.next.inputs)
+        taken, following = batch.actions, next_actions.take(batch.last_steps, 0)
         if discrete:
             heads, next_heads = taken[:, 0].astype(np.int64), following[:, 0].astype(np.int64)
         else:
@@ -72,29 +76,24 @@ def settle(
         critic.next.forward()
         critic.regress(batch, heads, next_heads)
         critic.step()
-    return blueprint.export(frozen, critic, behaviour)
+    return critic, behaviour
 
 
-def _follow(
-    blueprint: Blueprint,
-    frozen: Learner,
-    behaviour: Mlp | None,
-    episodes: Sequence[Episode],
-    replay: Replay,
-    pulse: Pulse,
-) -> Array:
-    """Flag the steps that left the policy, where n-step returns must stop. Gives its action after each step."""
-    policy, by_episode = Policy(blueprint.export(frozen)), []
-    for episode in episodes:
+def _next_actions(policy: Policy, replay: Replay, pulse: Pulse) -> Array:
+    """The policy's encoded action after each step."""
+    parts = []
+    for start in range(0, replay.size, _BATCH):
         pulse()
-        actions = policy.act(policy.feeds(episode.observations, episode.masks))
-        by_episode.append(blueprint.actions.encode(actions).astype(np.float32))
-    own = np.concatenate([actions[:-1] for actions in by_episode])
-    if behaviour is not None:
-        # The value of an action that the log lacks is never fitted, and its error would reach every earlier step.
-        lacking = unsupported(behaviour, frozen, replay, own, pulse)
-        own[lacking] = replay.actions[lacking]
-    replay.flags[(own != replay.actions).any(axis=1)] |= EXPLORED
-    following = np.roll(own, -1, axis=0)
-    following[replay.flags & (TERMINATED | CUT) > 0] = [actions[-1] for actions in by_episode]
-    return following
+        steps = np.arange(start, min(start + _BATCH, replay.size))
+        masks = replay.next_masks[steps] if replay.next_masks.size else None
+        parts.append(policy.actions.encode(policy.act(policy.feeds(replay.next_observations(steps), masks))))
+    return np.concatenate(parts).astype(np.float32)
+
+
+def _flag_departures(replay: Replay, next_actions: Array, lacking: Array | np.bool_) -> None:
+    """Flag the steps that left the policy, where n-step returns must stop."""
+    flags, taken_next = replay.flags[: replay.size], np.roll(replay.actions[: replay.size], -1, axis=0)
+    # The value of an action that the log lacks is never fitted, and its error would reach every earlier step.
+    replaced = lacking & (flags & LAST == 0)
+    next_actions[replaced] = taken_next[replaced]
+    flags[:] = flags & LAST | EXPLORED * np.roll((next_actions != taken_next).any(axis=1), 1)

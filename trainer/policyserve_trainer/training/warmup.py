@@ -6,7 +6,9 @@ from policyserve.episodes import Episode
 from policyserve.spaces import Box, Discrete
 from policyserve.specs import JobSpec
 from policyserve_trainer.control import Control
+from policyserve_trainer.environments.simulator import is_within
 from policyserve_trainer.training.build import Limits, Log, assemble
+from policyserve_trainer.training.loop import train
 
 
 def warm_up() -> None:
@@ -16,7 +18,8 @@ def warm_up() -> None:
         {"model": "warm", "source": "experience", "steps": 1, "seed": 0, "hyperparameters": small}
     )
     for space, actions in ((Discrete(n=2), np.zeros(2, np.int64)), (Box(low=[-1, -1], high=[1, 1]), np.zeros((2, 2)))):
-        episode = Episode(np.eye(3, 2), actions, np.ones(2), terminated=True)
-        log = Log(Box(shape=[2]), space, [episode])
-        for _ in assemble(spec, Limits(), Control(), log).training.run():
+        episodes = [Episode(np.eye(3, 2), actions, np.ones(2), terminated=True)]
+        log = Log(Box(shape=[2]), space, episodes=1, steps=2, read=episodes.copy)
+        for _ in train(assemble(spec, Limits(), Control(), log).run):
             pass
+    is_within(*np.zeros((3, 1)))

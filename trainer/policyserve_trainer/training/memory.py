@@ -1,0 +1,37 @@
+"""Refusing a job that would not fit in memory, before it has taken any."""
+
+import itertools
+
+from policyserve.actions import Choices
+from policyserve.errors import InvalidInput
+from policyserve_trainer.learning.normaliser import Normaliser
+from policyserve_trainer.training.blueprint import Blueprint
+from policyserve_trainer.training.sources import MOST_SETTLING_STEPS
+
+# An Episode with its arrays, before their contents.
+_EPISODE_BYTES = 1200
+
+
+def require_memory(blueprint: Blueprint, steps: int, logged_episodes: int, available: float) -> None:
+    """`steps` is the length of the log, where there is one, and otherwise of the job."""
+    config, actions, observations = blueprint.config, blueprint.actions, blueprint.observations
+    heads = actions.count if isinstance(actions, Choices) else 1
+    features = Normaliser(observations, config.normalise).features
+    sizes = [features + actions.leaf.size, *config.hidden_sizes, heads * (config.quantiles + 1)]
+    weights = sum(m * n for m, n in itertools.pairwise(sizes))
+    # Each network has a target, a gradient and two moments; the contenders and settling have copies.
+    needs = {"batch_size or hidden_sizes": 4 * (32 * weights + 16 * config.batch_size * sum(sizes))}
+    others = 8 * actions.leaf.size + heads * blueprint.has_masks + 13
+    step = observations.row_dtype.itemsize * observations.width + others
+    if logged_episodes:
+        as_read = (steps + logged_episodes) * (8 * observations.width + others) + logged_episodes * _EPISODE_BYTES
+        needs["the length of the log"] = as_read + (steps + logged_episodes) * step
+    else:
+        # A snapshot holds the buffer twice more while it is written.
+        needs["buffer_size"] = 3 * step * min(config.buffer_size, steps)
+        needs["settle_steps"] = 3 * step * (config.settle_steps or min(5 * steps, MOST_SETTLING_STEPS)) * config.settle
+    if (needed := sum(needs.values())) > available:
+        raise InvalidInput(
+            f"the job needs about {needed / 2**30:.3g} GiB and the trainer allows {available / 2**30:.3g} GiB: "
+            f"lower {max(needs, key=needs.__getitem__)}, or raise POLICYSERVE_MAX_JOB_MEMORY"
+        )

@@ -1,0 +1,139 @@
+"""The parts of one training run, and the state that a snapshot keeps."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, get_args
+
+from policyserve.episodes import Episode
+from policyserve.policy.file import Policy
+from policyserve.reports import Standing
+from policyserve.specs import Phase
+from policyserve_trainer.control import Control, Interrupted
+from policyserve_trainer.environments.simulator import Simulator
+from policyserve_trainer.learning.critic import Critic
+from policyserve_trainer.learning.learner import Learner, copy_weights
+from policyserve_trainer.learning.network import Mlp
+from policyserve_trainer.learning.state import State, Stateful, under, within
+from policyserve_trainer.training.blueprint import Blueprint
+from policyserve_trainer.training.budget import Budget
+from policyserve_trainer.training.contenders import Contenders
+from policyserve_trainer.training.evaluation import Evaluator, report
+from policyserve_trainer.training.events import Checkpoint, Progress
+from policyserve_trainer.training.schedule import Schedule
+from policyserve_trainer.training.sources import Source
+
+
+class Plan(NamedTuple):
+    steps: int
+    target: float | None
+    snapshot_seconds: float
+
+
+class Judging(NamedTuple):
+    """What a run has where there is an environment to evaluate on."""
+
+    simulator: Simulator
+    evaluator: Evaluator
+    budget: Budget
+
+
+class ExportedPolicy(Policy):
+    """A policy that keeps its file, so that the very bytes that were evaluated are registered."""
+
+    def __init__(self, file: bytes) -> None:
+        super().__init__(file)
+        self.file = file
+
+
+class Run(Stateful):
+    persistent = (
+        *("learner", "source", "schedule", "contenders", "batches"),
+        *("step", "updates", "cut_episodes", "confirming_scores", "seconds"),
+    )
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        learner: Learner,
+        source: Source,
+        judging: Judging | None,
+        schedule: Schedule,
+        plan: Plan,
+        control: Control,
+    ) -> None:
+        self.blueprint, self.learner, self.source, self.judging = blueprint, learner, source, judging
+        self.schedule, self.plan, self.control = schedule, plan, control
+        self.contenders, self.batches = Contenders(), blueprint.generator("batches")
+        self.step = self.updates = self.cut_episodes = 0
+        self.confirming_scores: list[float] = []
+        """From the fresh seeds that confirmed the target, once they have."""
+        self.seconds: dict[Phase, float] = dict.fromkeys(get_args(Phase), 0.0)
+        self._phase: Phase = "training"
+
+    def state(self) -> State:
+        return super().state() | (under("budget", self.judging.budget.state()) if self.judging else {})
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        if self.plan.target is None:
+            self.confirming_scores = []
+        if self.judging:
+            self.judging.budget.resume(within(state, "budget"), self.step)
+
+    @property
+    def is_trained(self) -> bool:
+        return bool(self.confirming_scores) or self.schedule.evaluated_at >= self.plan.steps
+
+    @contextlib.contextmanager
+    def doing(self, phase: Phase) -> Iterator[None]:
+        self._phase, started = phase, time.monotonic()
+        try:
+            yield
+        finally:
+            self.seconds[phase] += time.monotonic() - started
+
+    @contextlib.contextmanager
+    def uncharged_if_interrupted(self) -> Iterator[None]:
+        """For work that a resumed run does again."""
+        charged = self.judging.budget.charged if self.judging else 0
+        try:
+            yield
+        except Interrupted:
+            if self.judging:
+                self.judging.budget.charged = charged
+            raise
+
+    def export(self, learner: Learner, settled: Critic | None = None, behaviour: Mlp | None = None) -> ExportedPolicy:
+        return ExportedPolicy(self.blueprint.export(learner, settled, behaviour, self.source.clock.deadline))
+
+    def checkpoint(
+        self,
+        learner: Learner,
+        policy: ExportedPolicy,
+        played: Sequence[Episode],
+        scores: Sequence[float],
+        standing: Standing = "contender",
+    ) -> Checkpoint:
+        """`played` shows how well the policy predicts its returns, and `scores` how good it is."""
+        evaluation = report(policy, scores, played) if played else None
+        estimate = None if self.judging else self.source.estimate(policy)
+        episode = played[0] if played else None
+        weights = copy_weights(learner)
+        return Checkpoint(self.step, policy.file, policy.metadata, weights, evaluation, estimate, episode, standing)
+
+    def progress(self) -> Progress:
+        """Another thread may ask at any time."""
+        budget = self.judging.budget if self.judging else None
+        return Progress(
+            phase=self._phase,
+            step=self.step,
+            updates=self.updates,
+            environment_steps=budget.used if budget else 0,
+            max_environment_steps=budget.bound if budget else None,
+            time_limit=self.source.clock.time_limit,
+            train_seconds=self.seconds["training"],
+            evaluation_seconds=self.seconds["evaluating"],
+            settling_seconds=self.seconds["settling"],
+            cut_episodes=self.cut_episodes,
+        )

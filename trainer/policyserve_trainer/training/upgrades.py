@@ -1,0 +1,53 @@
+"""Reading the snapshots of earlier releases."""
+
+from typing import Any
+
+import numpy as np
+
+from policyserve_trainer.environments.clock import Clock
+from policyserve_trainer.learning.replay import CUT, LAST, TIMED_OUT
+from policyserve_trainer.learning.state import State, under, within
+
+
+def upgrade(state: State, row_dtype: np.dtype[Any]) -> State:
+    """Format 1 kept one best policy, no clock and no budget, and observations in the learner's coordinates."""
+    if state["format"] > 1:
+        return state
+    scores = state["best"][0] if "best" in state else []
+    state = state | under("contenders.0", within(state, "champion"))
+    state |= {
+        "contenders.ranked": [(float(np.mean(scores)), -1)] if scores else [],
+        "confirming_scores": scores if state["reached"] else [],
+        "seconds": {
+            "training": state["train_seconds"],
+            "evaluating": state["evaluation_seconds"],
+            "settling": state["settling_seconds"],
+        },
+    }
+    state |= under("schedule", {"due": state["next_evaluation"], "evaluated_at": state["evaluated_at"]})
+    state |= {"schedule.episode_length": 1, "source.longest_episode": 0}
+    if replay := within(state, "source.replay"):
+        normaliser = within(state, "learner.normaliser")
+        state |= under("source.replay", _raw_replay(replay, normaliser, row_dtype))
+        state |= under("source.clock", Clock(len(normaliser["origin"]), None).state())
+    return state
+
+
+def _raw_replay(replay: State, normaliser: State, dtype: np.dtype[Any]) -> State:
+    def raw(stored: Any) -> Any:
+        rows = stored * normaliser["unit"] + normaliser["origin"]
+        return rows if dtype.kind == "f" else np.rint(rows)
+
+    flags, size = replay["flags"], replay["size"]
+    last = np.flatnonzero(flags & LAST)
+    next_rows = (np.arange(size) + 1) % max(size, 1)
+    next_rows[last] = size + np.arange(len(last))
+    return {
+        "observations": raw(replay["observations"]),
+        "last_observations": raw(replay["next_observations"][last]),
+        "next_rows": next_rows,
+        # The two were not told apart, and nearly every cut was a time-out.
+        "flags": np.where(flags & CUT, flags | TIMED_OUT, flags),
+        "capacity": size,
+        "cut_episodes": len(last),
+    }
