@@ -29,7 +29,7 @@ def column(page, card, title):
 
 
 def numbers(page, card, title):
-    return [float(text.replace(",", "")) for text in column(page, card, title)]
+    return [float(text.partition(" ±")[0].replace(",", "")) for text in column(page, card, title)]
 
 
 def as_shown(values):

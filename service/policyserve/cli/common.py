@@ -68,6 +68,12 @@ def cell(value: Any) -> str:
     return "-" if value is None else f"{value:.5g}" if isinstance(value, float) else printable(str(value))
 
 
+def with_error(view: "BaseModel | None", mean: str, error: str | None = None) -> str:
+    """One of a view's means, with its standard error where that is known."""
+    value, spread = getattr(view, mean, None), getattr(view, error or f"{mean}_standard_error", None)
+    return cell(value) if spread is None else f"{cell(value)} ± {float(f'{spread:.2g}'):g}"
+
+
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[Any]], when_empty: str = "") -> None:
     """Plain aligned text: rich would take seconds over thousands of rows, and would cut cells to fit a pipe."""
     if not rows:

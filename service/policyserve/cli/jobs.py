@@ -15,6 +15,7 @@ from policyserve.cli.common import (
     print_json,
     print_table,
     printable,
+    with_error,
 )
 
 if TYPE_CHECKING:
@@ -24,6 +25,9 @@ commands = application()
 
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return at once, and leave the job to the service.")]
 Steps = Annotated[int | None, typer.Option(help="The total of environment steps, or of updates from experience.")]
+EnvironmentSteps = Annotated[
+    int | None, typer.Option(help="The most calls to the environment's step, for any purpose. [default: 3 x steps]")
+]
 _INTERRUPTED = 130
 
 
@@ -31,10 +35,13 @@ def _show(job: "JobHandle", as_json: bool) -> None:
     if as_json:
         print_json(job)
         return
-    print(f"Job {job.id} is {job.state}, at step {job.step:,} of {job.steps:,}.")
+    print(f"Job {job.id} is {job.activity}, at step {job.step:,} of {job.steps:,}.")
+    if job.environment_steps and job.max_environment_steps:
+        print(f"It has used {job.environment_steps:,} of at most {job.max_environment_steps:,} environment steps.")
     if job.best_version is not None:
-        tested = "" if job.test_return is None else f", and {cell(job.test_return)} on fresh seeds"
-        print(f"Its best version is {job.model}@{job.best_version}, with a return of {cell(job.best_return)}{tested}.")
+        tested = "" if job.test_return is None else f", and {with_error(job, 'test_return')} in a test on new seeds"
+        score = with_error(job, "best_return")
+        print(f"Its best version is {job.model}@{job.best_version}, with a return of {score}{tested}.")
     if job.state == "succeeded" and job.target_return is not None and not job.target_reached:
         print(f"It used its steps without confirming the target of {cell(job.target_return)}.")
 
@@ -67,6 +74,10 @@ def train(
     algorithm: Annotated[str | None, typer.Option(help="qrdqn or ddpg. [default: by the actions]")] = None,
     preset: Annotated[str | None, typer.Option(help="default or paper.")] = None,
     steps: Steps = None,
+    max_environment_steps: EnvironmentSteps = None,
+    time_limit: Annotated[
+        str | None, typer.Option(help="ends or cuts. [default: ends if the observation has a clock]")
+    ] = None,
     target_return: Annotated[float | None, typer.Option(help="End once this is met and confirmed.")] = None,
     seed: int | None = None,
     init_from: Annotated[str | None, typer.Option(metavar="REF", help="Start from this version's weights.")] = None,
@@ -91,6 +102,8 @@ def train(
         algorithm=algorithm,
         preset=preset,
         steps=steps,
+        max_environment_steps=max_environment_steps,
+        time_limit=time_limit,
         target_return=target_return,
         seed=seed,
         init_from=init_from,
@@ -122,12 +135,10 @@ def jobs(
     if as_json:
         print_json(listed)
         return
-    columns = ("id", "state", "model", "step", "steps", "best_version", "best_return", "test_return")
-    print_table(
-        columns,
-        [[getattr(job, name) for name in columns] for job in listed],
-        "No jobs. Try: policyserve train CartPole-v1",
-    )
+    plain = ("id", "state", "phase", "model", "step", "steps", "environment_steps", "best_version")
+    means = ("best_return", "test_return")
+    rows = [[getattr(job, name) for name in plain] + [with_error(job, name) for name in means] for job in listed]
+    print_table(plain + means, rows, "No jobs. Try: policyserve train CartPole-v1")
 
 
 @commands.command()
@@ -137,6 +148,13 @@ def stop(job: int, no_wait: NoWait = False, url: Url = None, as_json: AsJson = F
 
 
 @commands.command()
-def resume(job: int, steps: Steps = None, no_wait: NoWait = False, url: Url = None, as_json: AsJson = False) -> None:
+def resume(
+    job: int,
+    steps: Steps = None,
+    max_environment_steps: EnvironmentSteps = None,
+    no_wait: NoWait = False,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
     """Continue a job from its snapshot, and follow it."""
-    _follow(connect(url).job(job).resume(steps), not no_wait, as_json, ("succeeded",))
+    _follow(connect(url).job(job).resume(steps, max_environment_steps), not no_wait, as_json, ("succeeded",))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from policyserve.cli.common import AsJson, Url, application, connect, parse_json, print_json, print_table
+from policyserve.cli.common import AsJson, Url, application, connect, parse_json, print_json, print_table, with_error
 
 if TYPE_CHECKING:
     from policyserve.views import Alias
@@ -47,8 +47,8 @@ def models(
         names = model.aliases | {"best": model.best_version}
         versions = [
             (
-                *(v.version, v.job, v.step, v.evaluation and v.evaluation.mean_return),
-                *(v.estimate and v.estimate.predicted_return, v.settled),
+                *(v.version, v.job, v.step, with_error(v.evaluation, "mean_return", "standard_error")),
+                *(with_error(v.estimate, "predicted_return"), v.settled),
                 " ".join(alias for alias, number in names.items() if number == v.version),
             )
             for v in client.versions(name)

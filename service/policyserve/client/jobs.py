@@ -36,6 +36,10 @@ class JobHandle(Job):
         self.__dict__.update(Job.model_validate(fields))
         return self
 
+    @property
+    def activity(self) -> str:
+        return f"{self.state} ({self.phase})" if self.phase else self.state
+
     def refresh(self) -> Self:
         return self._take(self._transport.call("GET", f"/v1/jobs/{self.id}"))
 
@@ -43,8 +47,9 @@ class JobHandle(Job):
         """Ask the job to stop. `wait` returns once it has."""
         return self._take(self._transport.call("POST", f"/v1/jobs/{self.id}/stop"))
 
-    def resume(self, steps: int | None = None) -> Self:
-        return self._take(self._transport.call("POST", f"/v1/jobs/{self.id}/resume", {"steps": steps}))
+    def resume(self, steps: int | None = None, max_environment_steps: int | None = None) -> Self:
+        totals = {"steps": steps, "max_environment_steps": max_environment_steps}
+        return self._take(self._transport.call("POST", f"/v1/jobs/{self.id}/resume", totals))
 
     def delete(self) -> None:
         self._transport.call("DELETE", f"/v1/jobs/{self.id}")
@@ -105,6 +110,9 @@ class JobHandle(Job):
 
             def redraw() -> None:
                 best = "" if self.best_return is None else f", best return {self.best_return:.4g}"
-                bar.update(task, description=f"job {self.id} {self.state}{best}", completed=self.step, total=self.steps)
+                if self.best_return_standard_error is not None:
+                    best += f" ± {self.best_return_standard_error:.3g}"
+                text = f"job {self.id} {self.activity}{best}"
+                bar.update(task, description=text, completed=self.step, total=self.steps)
 
             yield redraw

@@ -6,6 +6,7 @@ const orNothing = (format) => (value) => (value === null || value === undefined 
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const significant = new Intl.NumberFormat("en", { minimumSignificantDigits: 4, maximumSignificantDigits: 4 });
+const roughly = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
 const share = new Intl.NumberFormat("en", { style: "percent", maximumSignificantDigits: 2 });
 const moment = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
 
@@ -18,6 +19,11 @@ export const number = orNothing((value) => {
   if (size >= 1e9 || (size > 0 && size < 1e-3)) return value.toExponential(2);
   return (size >= 1000 || size === 0 ? whole : significant).format(value);
 });
+
+/** One of an object's means, with its standard error where that is known. */
+export function withError(owner, mean, error = `${mean}_standard_error`) {
+  return number(owner?.[mean]) + (typeof owner?.[error] === "number" ? ` ± ${roughly.format(owner[error])}` : "");
+}
 
 export const signed = orNothing((value) => (value > 0 ? "+" : "") + number(value));
 

@@ -15,6 +15,13 @@ function line(points, clock, measure, name, colour) {
     name,
     x: known.map((point) => point[clock]),
     y: known.map((point) => point[measure]),
+    error_y: {
+      array: known.map((point) => point[`${measure}_standard_error`] ?? null),
+      visible: measure === "evaluation_return" && known.length <= MOST_MARKERS,
+      color: colour,
+      thickness: 1,
+      width: 0,
+    },
     mode: known.length > MOST_MARKERS ? "lines" : "lines+markers",
     line: { color: colour, width: 2 },
     marker: { size: 5 },

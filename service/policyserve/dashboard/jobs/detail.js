@@ -2,7 +2,7 @@
 
 import { get, withQuery } from "../common/api.js";
 import { h, link, show, slot } from "../common/dom.js";
-import { algorithm, count, duration, json, NOTHING, number, time } from "../common/format.js";
+import { algorithm, count, duration, json, NOTHING, number, time, withError } from "../common/format.js";
 import { keepFresh } from "../common/live.js";
 import { card, facts, heading, notice, row } from "../common/widgets.js";
 import { Curves } from "./curves.js";
@@ -15,9 +15,13 @@ function summary(job) {
   return facts([
     ["Model", hasModel ? link(`#/models/${job.model}`, job.model) : job.model],
     [unitOf(job), progress(job)],
+    job.max_environment_steps !== null && [
+      "Environment steps",
+      `${count(job.environment_steps)} of at most ${count(job.max_environment_steps)}`,
+    ],
     ["Best version", job.best_version === null ? NOTHING : link(best, `v${job.best_version}`)],
-    ["Best return", number(job.best_return)],
-    ["On fresh seeds", number(job.test_return)],
+    ["Best return", withError(job, "best_return")],
+    ["Test return", withError(job, "test_return")],
     job.target_return !== null && ["Target", number(job.target_return) + (job.target_reached ? ", reached" : "")],
     ["Training time", duration(job.train_seconds)],
   ]);
@@ -38,6 +42,7 @@ function settings(job) {
     ...listed(job.env_kwargs, "env_kwargs."),
     ["algorithm", algorithm(job.algorithm)],
     ["preset", job.preset],
+    job.time_limit && ["time_limit", job.time_limit],
     ["seed", job.seed],
     job.init_from && ["init_from", job.init_from],
     ...listed(job.evaluation, "evaluation."),

@@ -2,7 +2,7 @@
 
 import { get, withQuery } from "../common/api.js";
 import { h, link, remember, show, slot } from "../common/dom.js";
-import { duration, number } from "../common/format.js";
+import { duration, withError } from "../common/format.js";
 import { keepFresh, Pager } from "../common/live.js";
 import { card, empty, heading, row, select, table } from "../common/widgets.js";
 import { Curves } from "./curves.js";
@@ -40,7 +40,7 @@ function jobsTable(jobs, ticked, tick, refresh) {
     { title: "State", cell: stateBadge },
     { title: "Learns from", kind: "secondary", cell: (job) => (job.source === "experience" ? "experience" : job.env) },
     { title: "Steps", kind: "number secondary", cell: progress },
-    { title: "Best return", kind: "number", cell: (job) => number(job.best_return) },
+    { title: "Best return", kind: "number", cell: (job) => withError(job, "best_return") },
     { title: "Training", kind: "number secondary", cell: (job) => duration(job.train_seconds) },
     { title: "", kind: "number secondary", cell: (job) => row(jobButtons(job, refresh, () => tick(job, false))) },
   ];

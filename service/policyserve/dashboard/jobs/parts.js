@@ -17,7 +17,7 @@ export const STATE_TONES = {
 
 export const hasEnded = (job) => ["stopped", "succeeded", "failed"].includes(job.state);
 export const pauseFor = (jobs) => (jobs.every(hasEnded) ? IDLE_PAUSE : BUSY_PAUSE);
-export const stateBadge = (job) => badge(job.state, STATE_TONES[job.state]);
+export const stateBadge = (job) => badge([job.state, job.phase].filter(Boolean).join(": "), STATE_TONES[job.state]);
 export const unitOf = (job) => (job.source === "experience" ? "Updates" : "Steps");
 
 export function progress(job) {

@@ -3,7 +3,7 @@
 import { get, modelPath, withQuery } from "../common/api.js";
 import { Chart } from "../common/chart.js";
 import { h, show, slot } from "../common/dom.js";
-import { count, number, signed } from "../common/format.js";
+import { count, number, signed, withError } from "../common/format.js";
 import { card, hint, select, table } from "../common/widgets.js";
 
 const DAY = 86_400_000;
@@ -20,7 +20,7 @@ function columnsFor(days) {
     { title: "Version", cell: ({ version }) => `v${version}` },
     { title: "Episodes", kind: "number secondary", cell: ({ episodes }) => count(episodes) },
     { title: "Predicted", kind: "number", cell: (drift) => number(drift.predicted_return) },
-    { title: "Realised", kind: "number", cell: (drift) => number(drift.realised_return) },
+    { title: "Realised", kind: "number", cell: (drift) => withError(drift, "realised_return") },
     { title: "Gap", kind: "number", help: "Realised minus predicted", cell: gap },
     { title: "Last day", kind: "number secondary", cell: ({ version }) => lastDay.get(version).day },
     { title: "Last day's gap", kind: "number", cell: ({ version }) => gap(lastDay.get(version)) },

@@ -2,13 +2,12 @@
 
 import { download, versionPath, withQuery } from "../common/api.js";
 import { faded } from "../common/chart.js";
-import { h, link } from "../common/dom.js";
-import { count, NOTHING, number, percent, signed } from "../common/format.js";
+import { link } from "../common/dom.js";
+import { count, NOTHING, percent, signed, withError } from "../common/format.js";
 import { actionButton, badge, row, table } from "../common/widgets.js";
 import { promoteButton } from "./promotion.js";
 
 const MOST_WHISKERS = 60;
-const aside = (text) => h("span", { class: "hint secondary" }, text);
 
 function name(model, { version, settled }) {
   const aliases = Object.keys(model.aliases).filter((alias) => model.aliases[alias] === version);
@@ -24,8 +23,8 @@ const EVALUATION_COLUMNS = [
   {
     title: "Return",
     kind: "number",
-    help: "Mean and standard deviation of the undiscounted return, on fixed seeds",
-    cell: ({ evaluation: e }) => (e ? [number(e.mean_return), aside(` ± ${number(e.std_return)}`)] : NOTHING),
+    help: "The mean undiscounted return and its standard error. A job's last version is scored on fresh seeds",
+    cell: ({ evaluation }) => withError(evaluation, "mean_return", "standard_error"),
   },
   {
     title: "Bias",
@@ -46,13 +45,13 @@ const ESTIMATE_COLUMNS = [
     title: "Estimate",
     kind: "number",
     help: "The discounted return that this version predicts for itself, from held-out start states",
-    cell: ({ estimate }) => number(estimate?.predicted_return),
+    cell: ({ estimate }) => withError(estimate, "predicted_return"),
   },
   {
     title: "Logged",
     kind: "number",
     help: "The discounted return that the logging controller got from the same states",
-    cell: ({ estimate }) => number(estimate?.logged_return),
+    cell: ({ estimate }) => withError(estimate, "logged_return"),
   },
 ];
 
@@ -91,7 +90,7 @@ export function scoresFigure(model, scored, colours) {
   const few = scored.length <= MOST_WHISKERS;
   const points = (label, belongs, marker) => {
     const versions = scored.filter(belongs);
-    const spread = versions.map(({ evaluation }) => evaluation.std_return / Math.sqrt(evaluation.episodes));
+    const spread = versions.map(({ evaluation }) => evaluation.standard_error);
     return {
       name: label,
       x: versions.map(({ version }) => version),
