@@ -5,13 +5,18 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 BENCHMARKS := serving same_work time_to_policy learning ablation distributions inventory offline \
 	other_environments scale interfaces dashboard faults chart
 
-.PHONY: run test lint bench pins
+.PHONY: run test test-bounds lint bench pins
 
 run: .venv/run.installed
 	$(BIN)/policyserve serve --demo
 
 test: .venv/test.installed
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The kernels index without checks. Numba's cache does not tell the two builds apart, so this one has its own.
+test-bounds: .venv/test.installed
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/checked-kernels $(BIN)/pytest --numprocesses 2 --dist loadfile \
+		tests/learning tests/trainer/test_loop.py tests/trainer/test_known_answers.py tests/environments/test_time_limits.py
 
 lint: .venv/test.installed
 	$(BIN)/ruff check

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 from tests.support.service import QUICK
@@ -54,7 +55,9 @@ def test_init_from_starts_with_that_versions_policy(service, trained):
     job = service.train(env="CartPole-v1", model="heir", init_from=source, steps=100, hyperparameters={"settle": False})
     first = service.versions("heir")[0]
     assert (job["init_from"], job["hyperparameters"]["hidden_sizes"]) == (f"{source}@{start['version']}", [16])
-    assert (first["step"], first["evaluation"]["mean_return"]) == (0, start["evaluation"]["mean_return"])
+    query = {"observations": np.random.default_rng(0).normal(0, 0.2, (200, 4)).tolist()}
+    inherited, original = (service.post(f"/v1/models/{name}/act", query)["actions"] for name in ("heir@1", source))
+    assert (first["step"], inherited) == (0, original)
     assert "other spaces" in service.wait(service.submit(env="Acrobot-v1", init_from=source))["error"]
 
 
@@ -85,12 +88,12 @@ def test_deleting_a_job_removes_its_snapshot_and_keeps_its_versions(service):
 
 
 def test_a_stop_works_during_an_evaluation_that_would_take_hours(service):
-    evaluation = {"every": 10, "max_steps": 10**7}
-    job = service.submit(env="Unlimited-v0", env_kwargs={"pause": 0.01}, evaluation=evaluation, hyperparameters=QUICK)
-    service.wait(job, lambda job: job["step"] == 10)
+    spec = {"steps": 10, "evaluation": {"max_steps": 10**7}, "hyperparameters": QUICK}
+    job = service.submit(env="Unlimited-v0", env_kwargs={"pause": 0.01}, **spec)
+    service.wait(job, lambda job: job["phase"] == "evaluating")
     assert "no version yet" in service.post("/v1/models/unlimited-v0/act", {"observation": [0]}, status=409)["detail"]
     service.post(f"/v1/jobs/{job}/stop")
-    assert service.wait(job).items() >= {"state": "stopped", "cut_episodes": 1, "error": None}.items()
+    assert service.wait(job).items() >= {"state": "stopped", "step": 10, "error": None}.items()
     assert service.post("/v1/models/unlimited-v0@latest/act", {"observation": [0]})["version"] == 1
 
 
@@ -144,6 +147,6 @@ def test_lists_filter_and_refuse_unknown_parameters(service, trained):
     assert {"CartPole-v1", "Inventory-v0"} <= set(service.get("/v1/environments")["items"])
 
 
-def test_every_instance_of_an_environment_is_closed(service):
+def test_a_job_makes_one_instance_of_its_environment_and_closes_it(service):
     service.train(env="Tidy-v0", steps=10, hyperparameters=QUICK)
-    assert service.log().count("Tidy opened") == service.log().count("Tidy closed") > 2
+    assert service.log().count("Tidy opened") == service.log().count("Tidy closed") == 1

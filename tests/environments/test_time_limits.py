@@ -3,7 +3,7 @@ import pytest
 
 from tests.support.service import QUICK
 
-SMALL = {"hidden_sizes": [32, 32], "batch_size": 64, "quantiles": 8, "settle_updates": 800}
+SMALL = {"hidden_sizes": [32, 32], "batch_size": 64, "quantiles": 8, "settle_updates": 2400}
 WHOLE_SEASON = sum(0.99**week for week in range(12))
 
 

@@ -33,6 +33,19 @@ def test_best_is_the_later_of_the_highest_within_the_newest_task(database):
     assert serving(database) == 6
 
 
+def test_each_job_is_represented_by_its_winner_and_jobs_compete_by_what_is_sure(database):
+    lease = begin(database)
+    for step, score in enumerate((0.7, 0.85)):
+        leases.register(database, lease, version(step, score, standard_error=0.04))
+    assert serving(database) == 2
+    leases.register(database, lease, version(2, 0.8, standard_error=0.01, standing="winner"))
+    leases.end(database, lease, leases.Ending("succeeded"))
+    leases.register(database, begin(database), version(0, 0.84, standard_error=0.04))
+    assert (serving(database), jobs.get(database, 1).best_return_standard_error) == (3, 0.01)
+    versions.delete(database, "m", "3")
+    assert serving(database) == 2
+
+
 def test_a_version_that_was_never_evaluated_is_served_only_when_asked_for(database):
     finished(database, [None])
     with pytest.raises(Conflict, match="m@latest"):

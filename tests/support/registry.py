@@ -28,14 +28,14 @@ def begin(database, model="m", task="task", spaces=SPACES):
     return claim.lease
 
 
-def version(step, score=None, policy=b"policy"):
+def version(step, score=None, policy=b"policy", standard_error=0, standing="contender"):
     scores = dict.fromkeys(("mean_return", "min_return", "max_return"), score)
     evaluation = (
         None
         if score is None
-        else Evaluation(**scores, standard_error=0, std_return=0, episodes=10, calibration=_CALIBRATION)
+        else Evaluation(**scores, standard_error=standard_error, std_return=0, episodes=10, calibration=_CALIBRATION)
     )
-    return versions.NewVersion(step, policy, _METADATA, b"weights", None, evaluation, None)
+    return versions.NewVersion(step, policy, _METADATA, b"weights", None, evaluation, None, standing)
 
 
 def finished(database, scores, model="m", task="task"):

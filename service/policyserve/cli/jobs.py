@@ -58,8 +58,8 @@ def _follow(job: "JobHandle", wait: bool, as_json: bool, wanted: tuple[str, ...]
     except JobFailed:
         pass
     _show(job, as_json)
-    if job.error:
-        print(f"Error: {printable(job.error)}", file=sys.stderr)
+    if cause := job.resume_refusal or job.error:
+        print(f"Error: {printable(cause)}", file=sys.stderr)
     if wait and job.state not in wanted:
         raise typer.Exit(1)
 

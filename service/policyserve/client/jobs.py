@@ -71,7 +71,7 @@ class JobHandle(Job):
                 if timeout is not None and time.monotonic() - started > timeout:
                     raise TimeoutError(f"job {self.id} is still {self.state} after {timeout:g} s")
         if self.state == "failed":
-            raise JobFailed(f"job {self.id} failed: {self.error}")
+            raise JobFailed(f"job {self.id} failed: {self.resume_refusal or self.error}")
         return self
 
     def _follow(self) -> Iterator[bool]:

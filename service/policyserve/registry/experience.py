@@ -120,7 +120,7 @@ def get(database: Database, model: str, episode: str) -> tuple[EpisodeSummary, E
 
 def delete(database: Database, model: str, episode: str | None, since: str | None, until: str | None) -> int:
     chosen = _within(model, since, until) & (sa.true() if episode is None else t.episodes.c.id == episode)
-    with database.write() as connection:
+    with database.write(essential=True) as connection:
         models.require(connection, model)
         deleted = connection.execute(t.episodes.delete().where(chosen)).rowcount
     if episode is not None and not deleted:
@@ -143,10 +143,10 @@ def extent(database: Database, model: str, last_serial: int | None = None) -> Ex
     return Extent(*(int(total or 0) for total in row))
 
 
-def read_after(database: Database, model: str, serial: int) -> list[tuple[int, Episode]]:
+def read_between(database: Database, model: str, after: int, last: int) -> list[tuple[int, Episode]]:
     """The next few episodes in the order they were stored. Short reads keep SQLite's writers moving."""
     c = t.episodes.c
-    query = sa.select(c.serial, c.arrays).where(c.model == model, c.serial > serial).order_by(c.serial)
+    query = sa.select(c.serial, c.arrays).where(c.model == model, c.serial > after, c.serial <= last).order_by(c.serial)
     with database.read() as connection:
         rows = connection.execute(query.limit(_EPISODES_PER_READ)).all()
     return [(row.serial, Episode.unpack(row.arrays)) for row in rows]

@@ -47,6 +47,8 @@ class Ending:
     error: str | None = None
     traceback: str | None = None
     test_return: Mean | None = None
+    tested_score: float | None = None
+    """Where given, `test_return` is kept only if the job's best version is the one that had this score."""
     target_reached: bool = False
 
 
@@ -171,7 +173,7 @@ def _end(connection: sa.Connection, lease: Lease, ending: Ending) -> None:
         values |= {"state": "queued", "ended_at": None, "before_resume": row.before_resume}
     elif ending.state == "succeeded":
         values["target_reached"] = ending.target_reached
-    if ending.test_return is not None:
+    if ending.test_return is not None and ending.tested_score in (None, row.best_return):
         values |= _columns("test_return", ending.test_return)
     _hold(connection, lease, owner=None, phase=None, **values)
     models.discard_if_unused(connection, row.model)

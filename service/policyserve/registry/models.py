@@ -139,7 +139,7 @@ def _user_of(connection: sa.Connection, name: str) -> int | None:
 
 
 def delete(database: Database, name: str, with_experience: bool) -> None:
-    with database.write() as connection:
+    with database.write(essential=True) as connection:
         if aliases := _pointers(connection, [require(connection, name)])[name].aliases:
             raise Conflict(f"{name} still has the alias {next(iter(aliases))}: delete its aliases first")
         if job := _user_of(connection, name):

@@ -132,7 +132,7 @@ def read_file(
 
 
 def delete(database: Database, model: str, selector: str) -> None:
-    with database.write() as connection:
+    with database.write(essential=True) as connection:
         row = require(connection, model, selector)
         number = row["version"]
         for alias in connection.execute(t.aliases.select().filter_by(model=model)):

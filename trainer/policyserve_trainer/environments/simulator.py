@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,15 @@ class Simulator:
     It counts every call to `step`, and validates and copies all that the environment gives.
     """
 
-    def __init__(self, task: Task, most_values: int) -> None:
+    def __init__(self, task: Task, most_values: int, alive: Callable[[], None]) -> None:
         self.task, self._env = task, task.build()
+        alive()
         try:
             self._describe(most_values)
         except Exception:
             self.close()
             raise
+        alive()
         self.calls = self.length = 0
         """Steps in all, and in this episode."""
         self.row = np.zeros(self.observations.width)

@@ -41,10 +41,6 @@ def import_environment_modules(modules: Iterable[str]) -> None:
         exec(compile(path.read_bytes(), path, "exec"), loaded.__dict__)
 
 
-def registered_ids() -> list[str]:
-    return sorted(gymnasium.registry)
-
-
 class Task:
     """An environment's id and arguments, and how long its episodes may be."""
 

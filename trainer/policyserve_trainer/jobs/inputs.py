@@ -1,6 +1,5 @@
 """What a job reads from the registry before it trains: its log, and the weights that it starts from."""
 
-import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -12,11 +11,16 @@ from policyserve.registry import experience, models, versions
 from policyserve.registry.database import Database
 from policyserve.registry.references import split_reference
 from policyserve_trainer.control import Control
+from policyserve_trainer.learning.state import State
 from policyserve_trainer.training import archive
 from policyserve_trainer.training.build import Log, Start
 
 _Result = TypeVar("_Result")
 _RETRY_SECONDS = 0.5
+
+
+class ResumeRefused(Conflict):
+    """The job cannot go on from its snapshot, because what it learned from has changed. It is put back as it was."""
 
 
 def retry_while_away(control: Control, call: Callable[[], _Result]) -> _Result:
@@ -31,20 +35,37 @@ def retry_while_away(control: Control, call: Callable[[], _Result]) -> _Result:
             time.sleep(_RETRY_SECONDS)
 
 
-def read_log(database: Database, control: Control, name: str, newest: float = math.inf) -> tuple[Log, int]:
-    """The model's episodes up to the serial number `newest`, and the serial number of the last of them."""
-    model = retry_while_away(control, partial(models.get, database, name))
-    episodes: list[Episode] = []
-    last = 0
-    while found := retry_while_away(control, partial(experience.read_after, database, name, last)):
-        wanted = [(serial, episode) for serial, episode in found if serial <= newest]
-        if not wanted:
-            break
-        episodes += [episode for _, episode in wanted]
-        last = wanted[-1][0]
-    if not episodes:
+def open_log(database: Database, control: Control, name: str, snapshot: State | None) -> tuple[Log, State]:
+    """A resumed job reads what it read before, however much has been logged since.
+
+    Also gives what a snapshot has to keep of the log for that.
+    """
+    last = snapshot["last_episode"] if snapshot else None
+    extent = retry_while_away(control, partial(experience.extent, database, name, last))
+    kept = {"last_episode": extent.last_serial, "logged_episodes": extent.episodes}
+    # A snapshot in format 1 does not have the count.
+    if snapshot and any(snapshot.get(key, value) != value for key, value in kept.items()):
+        raise ResumeRefused(
+            "episodes that this job learned from have been deleted, so it cannot be resumed: "
+            f'start a new job with "init_from": "{name}@latest"'
+        )
+    if not extent.episodes:
         raise Conflict(f"the experience of {name} was deleted before this job could read it")
-    return Log(model.observation_space, model.action_space, episodes), last
+
+    def read() -> list[Episode]:
+        found: list[tuple[int, Episode]] = []
+        while part := retry_while_away(
+            control, partial(experience.read_between, database, name, found[-1][0] if found else 0, extent.last_serial)
+        ):
+            found += part
+        if len(found) < extent.episodes:
+            raise Conflict(f"episodes of {name} were deleted while this job was reading them")
+        return [episode for _, episode in found]
+
+    model = retry_while_away(control, partial(models.get, database, name))
+    return Log(
+        model.observation_space, model.action_space, extent.episodes, extent.steps, read, model.mask_layout
+    ), kept
 
 
 def read_start(database: Database, control: Control, reference: str) -> Start:

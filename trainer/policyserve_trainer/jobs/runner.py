@@ -1,6 +1,7 @@
 """One job, from its claim to its outcome. It runs in a process of its own, under a supervisor."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 import traceback
@@ -16,19 +17,17 @@ from policyserve.settings import Settings
 from policyserve.snapshots import SnapshotStore
 from policyserve_trainer.control import Control, Interrupted
 from policyserve_trainer.environments.task import import_environment_modules
-from policyserve_trainer.jobs.inputs import read_log, read_start, retry_while_away
+from policyserve_trainer.jobs.inputs import ResumeRefused, open_log, read_start, retry_while_away
 from policyserve_trainer.jobs.reporter import Reporter
 from policyserve_trainer.learning.learner import ARCHITECTURE
 from policyserve_trainer.learning.state import State
 from policyserve_trainer.training import archive
 from policyserve_trainer.training.build import Assembled, Limits, Start, assemble
 from policyserve_trainer.training.events import Checkpoint, Outcome, Point, Snapshot
+from policyserve_trainer.training.loop import train
+from policyserve_trainer.training.run import Run
 
 _log = logging.getLogger(__name__)
-
-
-class ResumeRefused(Conflict):
-    """The job cannot go on from its snapshot, because what it learned from has changed. It is put back as it was."""
 
 
 def run_job(claim: Claim, settings: Settings, control: Control, reporter: Reporter) -> None:
@@ -45,12 +44,17 @@ class _Job:
         self._store = SnapshotStore(settings.snapshots_url)
         self._step: int | None = None
         self._storage_fault: str | None = None
-        self._last_episode = self._snapshots = 0
+        self._log_extent: State = {}
+        self._snapshots = 0
 
     def run(self) -> None:
         _log.info("job %d started, for the model %s", self._claim.lease.job, self._claim.spec.model)
         try:
-            ending = self._train(self._prepare())
+            snapshot = self._read_snapshot()
+            with contextlib.closing(self._assemble(snapshot)) as assembled:
+                self._start(assembled, snapshot)
+                del snapshot
+                ending = self._train(assembled.run)
         except Interrupted:
             ending = Ending("released")
         except ResumeRefused as error:
@@ -64,32 +68,33 @@ class _Job:
             ending = Ending("failed", where + cause, traceback.format_exc())
         self._reporter.finish(ending)
 
-    def _prepare(self) -> Assembled:
+    def _assemble(self, snapshot: State | None) -> Assembled:
         claim, settings, control, database = self._claim, self._settings, self._control, self._database
         import_environment_modules(settings.env_module)
         control.alive()
-        state = self._read_snapshot()
         log = start = None
         if claim.spec.source == "experience":
-            # A resumed job reads what it read before, however much has been logged since.
-            newest = state["last_episode"] if state else math.inf
-            log, self._last_episode = read_log(database, control, str(claim.spec.model), newest)
+            log, self._log_extent = open_log(database, control, str(claim.spec.model), snapshot)
         if claim.spec.init_from is not None:
-            start = Start(None, None) if state else read_start(database, control, claim.spec.init_from)
-        limits = Limits(settings.max_observation_values, settings.max_job_memory or math.inf, settings.snapshot_seconds)
-        assembled = assemble(claim.spec, limits, control, log, start)
-        if state is not None:
-            if assembled.task != claim.task:
+            start = Start(None, None) if snapshot else read_start(database, control, claim.spec.init_from)
+        memory = settings.max_job_memory or math.inf
+        limits = Limits(settings.max_observation_values, memory, settings.snapshot_seconds, claim.environment_steps)
+        return assemble(claim.spec, limits, control, log, start)
+
+    def _start(self, assembled: Assembled, snapshot: State | None) -> None:
+        claim, blueprint = self._claim, assembled.run.blueprint
+        if snapshot is not None:
+            if not assembled.has_task(claim.task, snapshot):
                 raise ResumeRefused(
-                    f"the source of {claim.spec.env} has changed since this job ran, so it cannot be resumed: "
-                    f'start a new job with "init_from": "{claim.spec.model}@latest"'
+                    f"the source or the registration of {claim.spec.env} has changed since this job ran, "
+                    f'so it cannot be resumed: start a new job with "init_from": "{claim.spec.model}@latest"'
                 )
-            assembled.training.restore(state)
-        spaces = assembled.blueprint.observations.space, assembled.blueprint.actions.space
-        retry_while_away(control, partial(leases.start, database, claim.lease, assembled.spec, assembled.task, *spaces))
+            assembled.restore(snapshot)
+        spaces = blueprint.observations.space, blueprint.actions.space
+        start = partial(leases.start, self._database, claim.lease, assembled.spec, assembled.task, *spaces)
+        retry_while_away(self._control, start)
         # The supervisor makes every write from here on.
-        database.close()
-        return assembled
+        self._database.close()
 
     def _read_snapshot(self) -> State | None:
         pointer = self._claim.snapshot
@@ -107,12 +112,12 @@ class _Job:
             raise Conflict(f"the job's snapshot is damaged; {remedy}")
         return archive.unpack(content)
 
-    def _train(self, assembled: Assembled) -> Ending:
+    def _train(self, run: Run) -> Ending:
         reporter = self._reporter
-        architecture = {name: getattr(assembled.blueprint.config, name) for name in ARCHITECTURE}
-        reporter.follow(assembled.training.progress)
+        architecture = {name: getattr(run.blueprint.config, name) for name in ARCHITECTURE}
+        reporter.follow(run.progress)
         try:
-            for event in assembled.training.run():
+            for event in train(run):
                 match event:
                     case Point():
                         reporter.add_point(event)
@@ -123,14 +128,13 @@ class _Job:
                     case Outcome():
                         outcome = event
         finally:
-            self._step = assembled.training.step
-            if assembled.arena:
-                assembled.arena.close()
+            self._step = run.step
+        ending = Ending("released", test_return=outcome.test_return, tested_score=outcome.tested_score)
         if self._storage_fault:
-            return Ending("failed", self._storage_fault, test_return=outcome.test_return)
+            return dataclasses.replace(ending, state="failed", error=self._storage_fault)
         if outcome.finished:
-            return Ending("succeeded", test_return=outcome.test_return, target_reached=outcome.target_reached)
-        return Ending("released", test_return=outcome.test_return)
+            return dataclasses.replace(ending, state="succeeded", target_reached=outcome.target_reached)
+        return ending
 
     @contextlib.contextmanager
     def _storing(self) -> Iterator[None]:
@@ -148,7 +152,7 @@ class _Job:
         name = f"{lease.attempt:06}-{self._snapshots:08}-step-{snapshot.step}.safetensors"
         try:
             with self._storing():
-                content = archive.pack(snapshot.state | {"last_episode": self._last_episode})
+                content = archive.pack(snapshot.state | self._log_extent)
                 self._store.write(folder, name, content)
         except StorageFailure as error:
             self._storage_fault = (
@@ -169,4 +173,5 @@ def _new_version(checkpoint: Checkpoint, architecture: State) -> versions.NewVer
         episode=checkpoint.episode.pack() if checkpoint.episode else None,
         evaluation=checkpoint.evaluation,
         estimate=checkpoint.estimate,
+        standing=checkpoint.standing,
     )

@@ -43,7 +43,7 @@ class Log:
     episodes: int
     steps: int
     read: Callable[[], Sequence[Episode]]
-    mask_layout: MaskLayout = "combinations"
+    mask_layout: MaskLayout | None = None
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,8 @@ def assemble(
     with contextlib.ExitStack() as if_refused:
         simulator = None
         if spec.env is not None:
-            simulator = Simulator(Task(spec.env, spec.env_kwargs, spec.evaluation.max_steps), limits.observation_values)
+            task = Task(spec.env, spec.env_kwargs, spec.evaluation.max_steps)
+            simulator = Simulator(task, limits.observation_values, control.alive)
             if_refused.callback(simulator.close)
         observations, actions = _spaces(spec, simulator, log, start)
         spec = _with_defaults(spec, simulator, actions, start)
@@ -152,7 +153,7 @@ def _build_run(
     episodes = log.read() if log else []
     if log and not simulator:
         masked = not blueprint.observed_mask and any(episode.masks is not None for episode in episodes)
-        blueprint = dataclasses.replace(blueprint, requires_mask=masked, mask_layout=log.mask_layout)
+        blueprint = dataclasses.replace(blueprint, requires_mask=masked, mask_layout=log.mask_layout or "combinations")
     torch.set_num_threads(config.threads)
 
     learner, clock = blueprint.learner(start.weights if start else None), Clock(observations.width, spec.time_limit)

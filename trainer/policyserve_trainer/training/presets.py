@@ -2,12 +2,11 @@
 
 import dataclasses
 import itertools
-import os
-import sys
 from typing import Any
 
 from policyserve.specs import JobSpec
 from policyserve_trainer.learning.config import Config
+from policyserve_trainer.resources import usable_cores
 
 _DEFAULT: dict[str, Any] = {
     "gamma": 0.99,
@@ -95,10 +94,6 @@ _FROM_EXPERIENCE: dict[str, dict[str, Any]] = {
 # Multiply-adds in one forward pass that keep one more thread busy.
 _WORK_PER_THREAD = 16_000_000
 _MOST_THREADS = 8
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def threads_for(spec: JobSpec) -> int:

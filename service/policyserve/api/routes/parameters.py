@@ -30,7 +30,7 @@ def router(prefix: str, tag: str) -> APIRouter:
         prefix=prefix,
         tags=[tag],
         route_class=JsonRoute,
-        responses=documented(401, 403, 404, 409, 413, 422, 503),
+        responses=documented(401, 403, 404, 409, 413, 422, 503, 507),
         dependencies=[Depends(_refuse_unknown_parameters)],
     )
 

@@ -76,6 +76,7 @@ export async function jobView(view) {
       heading(row(h("h1", `Job ${job.id}`), stateBadge(job)), jobButtons(job, refresh, leave)),
       card(null, [], summary(job)),
       job.error && failure(job),
+      job.resume_refusal && job.resume_refusal !== job.error && notice(job.resume_refusal, "warning"),
       job.state === "queued" && notice("It starts when a trainer has room for it."),
     );
     show(below, card("Settings", [], settings(job)), card("Record", [], record(job)));
