@@ -48,6 +48,7 @@ class Settings(BaseSettings):
     lease_seconds: _Seconds = 15
     stall_seconds: _Seconds = 300
     snapshot_seconds: _Seconds = 30
+    keep_snapshot_days: float = Field(default=30, ge=0, le=36_500)
     max_restarts: int = Field(default=3, ge=0)
 
     max_body_bytes: _Positive = 16 * 2**20
