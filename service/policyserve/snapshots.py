@@ -12,6 +12,15 @@ from fsspec.implementations.local import LocalFileSystem
 from policyserve.errors import InvalidInput, NotFound, StorageFailure
 
 
+def name_for(attempt: int, number: int, step: int) -> str:
+    """Padded, so that the order of the names is the order in which they were written."""
+    return f"{attempt:06}-{number:08}-step-{step}.safetensors"
+
+
+def step_of(name: str) -> int:
+    return int(name.removesuffix(".safetensors").rpartition("-")[2])
+
+
 @contextlib.contextmanager
 def _plain_errors() -> Iterator[None]:
     """Each store raises classes of its own, and their texts may quote a URL or a key, so only the kind is told."""

@@ -63,6 +63,10 @@ class Job(View):
     test_return_standard_error: float | None
     cut_episodes: int
     """Episodes that a stop cut short. After one, a resumed job differs from an unbroken one."""
+    snapshot_step: int | None
+    """The step from which a resume goes on. Without a snapshot, it starts again at 0."""
+    snapshot_expired: bool
+    """Whether the job succeeded so long ago that its snapshot has been removed. It can then not be resumed."""
     restarts: int
     owner: str | None
     """The trainer that holds the job's lease."""
@@ -146,7 +150,8 @@ class EpisodeStep(View):
     p10: float | None
     p50: float | None
     p90: float | None
-    realised_return: float
+    realised_return: float | None
+    """The discounted rewards that followed. Null where the episode was cut too soon afterwards to tell."""
 
 
 class Stored(View):
@@ -165,15 +170,26 @@ class EpisodeSummary(View):
 
 
 class Drift(View):
-    """Discounted returns from the first state of each episode that a version played without exploring."""
+    """Discounted returns over the logged steps of each episode that a version played without exploring."""
 
     version: int
     day: str | None
     """Null in a version's total."""
     episodes: int
+    cut_episodes: int
     predicted_return: float
+    """For a cut episode, the prediction at its start less the discounted prediction at the cut."""
     realised_return: float
     realised_return_standard_error: float | None
+
+
+class LeftOut(View):
+    """Episodes that are not compared with a prediction, by the reason."""
+
+    no_version: int
+    explored: int
+    no_prediction: int
+    """The version had been deleted, or the episode is one cut step without the masks that the version needs."""
 
 
 class Experience(View):
@@ -182,3 +198,4 @@ class Experience(View):
     steps: int
     versions: list[Drift]
     days: list[Drift]
+    left_out: LeftOut

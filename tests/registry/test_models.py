@@ -72,8 +72,20 @@ def test_rollback_undoes_moves_one_by_one_and_is_safe_to_retry(database):
         aliases.roll_back(database, "m", "production", 3)
     history = aliases.roll_back(database, "m", "production", 2).history
     assert [(move.action, move.version) for move in history[:3]] == [("rollback", 1), ("rollback", 2), ("set", 3)]
+    assert aliases.roll_back(database, "m", "production", 1).version == serving(database) == 3
     with pytest.raises(Conflict, match="no earlier version"):
-        aliases.roll_back(database, "m", "production", 1)
+        aliases.roll_back(database, "m", "production", 3)
+
+
+def test_a_move_is_refused_where_it_would_not_be_the_one_that_the_caller_saw(database):
+    finished(database, [1, 2, 3])
+    for stale in (None, 2):
+        with pytest.raises(Conflict, match="would replace version 3"):
+            aliases.point(database, "m", "production", 1, believed=[stale])
+    for _ in range(2):
+        assert aliases.point(database, "m", "production", 1, believed=[3]).previous_version == 3
+    with pytest.raises(Conflict, match="would go back to 3, not 2"):
+        aliases.roll_back(database, "m", "production", 1, to_version=2)
 
 
 def test_what_an_alias_or_a_live_job_needs_cannot_be_deleted(database):

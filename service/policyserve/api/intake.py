@@ -17,7 +17,7 @@ from policyserve.codec import Leaf, ObservationCodec
 from policyserve.episodes import Episode
 from policyserve.errors import InvalidInput, NotFound, brief
 from policyserve.masks import MaskCodec
-from policyserve.policy.calibration import predicted_at, realised_returns
+from policyserve.policy.calibration import drift_of
 from policyserve.policy.file import Policy
 from policyserve.registry import experience, models, versions
 from policyserve.registry.database import Database
@@ -84,7 +84,7 @@ def store(registry_url: str, name: str, body: bytes) -> Stored:
     for index, (logged, episode) in enumerate(zip(posted, episodes, strict=True)):
         arrays = episode.pack()
         sha256 = hashlib.sha256(arrays + repr((logged.version, logged.explored, logged.ended_at)).encode()).hexdigest()
-        predicted, realised = returns.get(index, (None, None))
+        predicted, realised = returns.get(index) or (None, None)
         rows.append(
             experience.NewEpisode(
                 id=logged.id,
@@ -131,27 +131,21 @@ def _decode(
 
 def _compare(
     database: Database, name: str, posted: list[LoggedEpisode], episodes: list[Episode]
-) -> dict[int, tuple[float, float]]:
-    """By index, the return that the acting version predicted from the first state, and the return that followed."""
-    by_version: dict[tuple[int, bool], list[int]] = {}
+) -> dict[int, tuple[float, float] | None]:
+    """By index, the return that the acting version predicted, and the return that followed."""
+    by_version: dict[int, list[int]] = {}
     for index, logged in enumerate(posted):
         if logged.version is not None:
-            by_version.setdefault((logged.version, logged.action_masks is not None), []).append(index)
+            by_version.setdefault(logged.version, []).append(index)
     with database.read() as connection:
         last_version = models.require(connection, name)["last_version"]
-    returns: dict[int, tuple[float, float]] = {}
-    for (version, masked), indices in by_version.items():
+    returns: dict[int, tuple[float, float] | None] = {}
+    for version, indices in by_version.items():
         if version > last_version:
             raise InvalidInput(f"episodes[{indices[0]}].version: {name} has never had a version {version}")
         indices = [index for index in indices if not posted[index].explored]
         # A version that has been deleted since it acted can no longer say what it expected.
         with contextlib.suppress(NotFound):
             policy = Policy(versions.read_file(database, name, str(version), "policy")[1])
-            if indices and (masked or not policy.metadata.requires_mask):
-                played = [episodes[index] for index in indices]
-                pairs = zip(predicted_at(policy, played, slice(1))[0], realised_returns(policy, played), strict=True)
-                found = {
-                    index: (float(mean), float(real[0])) for index, (mean, real) in zip(indices, pairs, strict=True)
-                }
-                returns |= {index: pair for index, pair in found.items() if np.isfinite(pair).all()}
+            returns |= zip(indices, drift_of(policy, [episodes[index] for index in indices]), strict=True)
     return returns

@@ -1,5 +1,7 @@
 """Predicted returns set against the returns that followed."""
 
+import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,15 +31,47 @@ def predicted_at(policy: Policy, episodes: Sequence[Episode], index: slice) -> t
     return policy.own_returns(*_states(episodes, index))
 
 
-def realised_returns(policy: Policy, episodes: Sequence[Episode]) -> list[Array]:
-    tails, _ = predicted_at(policy, episodes, slice(-1, None))
-    if deadline := policy.metadata.deadline:
-        tails[[deadline.ends(episode) for episode in episodes]] = 0
-    return [episode.returns(policy.metadata.gamma, tail) for episode, tail in zip(episodes, tails, strict=True)]
+def _is_open_ended(policy: Policy, episode: Episode) -> bool:
+    deadline = policy.metadata.deadline
+    return not (episode.terminated or (deadline and deadline.ends(episode)))
+
+
+def _tails(policy: Policy, episodes: Sequence[Episode]) -> Array:
+    """What the policy predicts to follow each episode's last observation."""
+    open_ended = [_is_open_ended(policy, episode) for episode in episodes]
+    return np.where(open_ended, predicted_at(policy, episodes, slice(-1, None))[0], 0)
+
+
+def drift_of(policy: Policy, episodes: Sequence[Episode]) -> list[tuple[float, float] | None]:
+    """For each episode that the policy played: the return that it predicted for those steps, and their rewards."""
+    gamma = policy.metadata.gamma
+    known = {index: found for index, episode in enumerate(episodes) if (found := _with_masks(policy, episode))}
+    pairs: list[tuple[float, float] | None] = [None] * len(episodes)
+    for masked in (False, True):
+        if alike := {index: episode for index, episode in known.items() if (episode.masks is not None) == masked}:
+            played = list(alike.values())
+            weights = gamma ** np.array([episode.steps for episode in played])
+            predicted = predicted_at(policy, played, slice(1))[0] - weights * _tails(policy, played)
+            for (index, episode), prediction in zip(alike.items(), predicted.tolist(), strict=True):
+                if math.isfinite(prediction):
+                    pairs[index] = prediction, float(episode.returns(gamma, 0)[0])
+    return pairs
+
+
+def _with_masks(policy: Policy, episode: Episode) -> Episode | None:
+    """Where the masks were not logged, the action that was taken stands in for them. None follows a cut."""
+    if episode.masks is not None or not policy.metadata.requires_mask:
+        return episode
+    taken = policy.actions.encode(episode.actions) == np.arange(policy.heads)
+    if not _is_open_ended(policy, episode):
+        return dataclasses.replace(episode, masks=np.concatenate([taken, taken[-1:]]))
+    shorter = Episode(episode.observations[:-1], episode.actions[:-1], episode.rewards[:-1], False, taken)
+    return shorter if shorter.steps else None
 
 
 def calibrate(policy: Policy, episodes: Sequence[Episode]) -> Calibration:
-    returns = realised_returns(policy, episodes)
+    gamma = policy.metadata.gamma
+    returns = [episode.returns(gamma, tail) for episode, tail in zip(episodes, _tails(policy, episodes), strict=True)]
     realised = np.concatenate([values[: episode.steps] for values, episode in zip(returns, episodes, strict=True)])
     rows, masks = _states(episodes, None)
     # A stride could fall in step with the episodes' length, so thin at random.
@@ -51,7 +85,6 @@ def calibrate(policy: Policy, episodes: Sequence[Episode]) -> Calibration:
         low, high = quantile_at(quantiles, (1 - width) / 2), quantile_at(quantiles, (1 + width) / 2)
         return float(np.mean((realised >= low) & (realised <= high)))
 
-    gamma = policy.metadata.gamma
     return Calibration(
         states=len(kept),
         predicted_mean=float(mean.mean()),
@@ -65,7 +98,10 @@ def calibrate(policy: Policy, episodes: Sequence[Episode]) -> Calibration:
 
 def episode_rows(policy: Policy, episode: Episode) -> list[dict[str, Any]]:
     """One flat row for each step, with the return predicted before it and the return that followed."""
-    shown = slice(episode.steps)
+    shown, gamma = slice(episode.steps), policy.metadata.gamma
+    unseen_weights = gamma ** np.arange(len(episode.rewards), 0, -1) * _is_open_ended(policy, episode)
+    realised = episode.returns(gamma, 0).astype(object)
+    realised[unseen_weights > _NOTABLE_TAIL_WEIGHT] = None
     mean, quantiles = predicted_at(policy, [episode], shown)
     columns = {
         "step": range(episode.steps),
@@ -73,7 +109,7 @@ def episode_rows(policy: Policy, episode: Episode) -> list[dict[str, Any]]:
         "action": as_written(episode.actions[shown]),
         "reward": episode.rewards[shown].tolist(),
         "mean": mean.tolist(),
-        "realised_return": realised_returns(policy, [episode])[0][shown].tolist(),
+        "realised_return": realised[shown].tolist(),
     }
     for percent in (10, 50, 90):
         known = policy.metadata.quantiles > 0

@@ -1,5 +1,7 @@
 """Aliases, and the history by which they roll back."""
 
+from collections.abc import Collection
+
 import sqlalchemy as sa
 
 from policyserve.errors import Conflict, InvalidInput, NotFound
@@ -52,16 +54,24 @@ def get(database: Database, model: str, alias: str) -> Alias:
         return _view(connection, model, alias)
 
 
-def point(database: Database, model: str, alias: str, version: int) -> Alias:
+def point(database: Database, model: str, alias: str, version: int, believed: Collection[int | None] = ()) -> Alias:
+    """`believed` may hold what the caller takes to be served now, which is None for nothing."""
     with database.write() as connection:
         versions.require(connection, model, str(version))
-        trail = _trail(connection, model, alias)
-        if trail[-1:] != [version]:
-            _move(connection, model, alias, "set", [*trail, version])
+        trail, pointers = _trail(connection, model, alias), models.pointers_of(connection, model)
+        if trail[-1:] == [version]:
+            return _view(connection, model, alias)
+        # Until the first promotion, the bare name serves the best version, so that is what production replaces.
+        served = pointers.serving if alias == PRODUCTION else pointers.aliases.get(alias)
+        if believed and served not in believed:
+            now = "nothing" if served is None else f"version {served}"
+            raise Conflict(f"{model}@{alias} was not moved, because it would replace {now}, which is not from_version")
+        earlier = trail or ([] if served is None or served == version else [served])
+        _move(connection, model, alias, "set", [*earlier, version])
         return _view(connection, model, alias)
 
 
-def roll_back(database: Database, model: str, alias: str, from_version: int) -> Alias:
+def roll_back(database: Database, model: str, alias: str, from_version: int, to_version: int | None = None) -> Alias:
     with database.write() as connection:
         trail = _trail(connection, model, alias)
         if trail[-1:] != [from_version]:
@@ -69,6 +79,8 @@ def roll_back(database: Database, model: str, alias: str, from_version: int) -> 
             raise Conflict(f"{model}@{alias} is {now}, not at {from_version}, so nothing was rolled back")
         if len(trail) == 1:
             raise Conflict(f"{model}@{alias} has no earlier version to roll back to: set it to another one")
+        if to_version not in (None, trail[-2]):
+            raise Conflict(f"{model}@{alias} would go back to {trail[-2]}, not {to_version}, so it was not moved")
         _move(connection, model, alias, "rollback", trail[:-1])
         return _view(connection, model, alias)
 

@@ -13,7 +13,7 @@ from policyserve.errors import Conflict, NotFound, brief
 from policyserve.registry import models
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
-from policyserve.views import Drift, EpisodeSummary, Experience, Model, Page, Stored
+from policyserve.views import Drift, EpisodeSummary, Experience, LeftOut, Model, Page, Stored
 
 _IDS_PER_QUERY = 5000
 _EPISODES_PER_READ = 500
@@ -73,20 +73,24 @@ def summarise(database: Database, model: str, since: str | None, until: str | No
     c, chosen = t.episodes.c, _within(model, since, until)
     day = sa.func.substr(c.ended_at, sa.literal_column("1"), sa.literal_column("10"))
     terms = (c.predicted_return, c.realised_return, c.realised_return * c.realised_return)
-    sums = (sa.func.count(), *map(sa.func.sum, terms))
+    sums = (sa.func.count(), *map(sa.func.sum, terms), sa.func.count().filter(~c.terminated))
+    has_version = c.version.is_not(None)
+    reasons = (~has_version, has_version & c.explored, has_version & ~c.explored & c.predicted_return.is_(None))
+    totals = sa.select(sa.func.count(), sa.func.sum(c.steps), *(sa.func.count().filter(reason) for reason in reasons))
     daily = sa.select(c.version, day, *sums).where(chosen, c.predicted_return.is_not(None)).group_by(c.version, day)
     with database.read() as connection:
         models.require(connection, model)
-        count, steps = connection.execute(sa.select(sa.func.count(), sa.func.sum(c.steps)).where(chosen)).one()
+        count, steps, *left_out = connection.execute(totals.where(chosen)).one()
         days = connection.execute(daily.order_by(c.version, day)).all()
 
     def drift(rows: Sequence[Any], day: str | None) -> Drift:
-        episodes, predicted, realised, squares = (sum(row[column] for row in rows) for column in (2, 3, 4, 5))
+        episodes, predicted, realised, squares, cut = (sum(row[column] for row in rows) for column in range(2, 7))
         variance = max(squares / episodes - (realised / episodes) ** 2, 0)
         return Drift(
             version=rows[0][0],
             day=day,
             episodes=episodes,
+            cut_episodes=cut,
             predicted_return=predicted / episodes,
             realised_return=realised / episodes,
             realised_return_standard_error=math.sqrt(variance / (episodes - 1)) if episodes > 1 else None,
@@ -98,6 +102,7 @@ def summarise(database: Database, model: str, since: str | None, until: str | No
         steps=steps or 0,
         versions=[drift(list(rows), None) for _, rows in itertools.groupby(days, lambda row: row[0])],
         days=[drift([row], row[1]) for row in days],
+        left_out=LeftOut(**dict(zip(LeftOut.model_fields, left_out, strict=True))),
     )
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import secrets
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,6 +14,7 @@ from policyserve.registry import models, versions
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
 from policyserve.registry.references import split_reference
+from policyserve.snapshots import step_of
 from policyserve.spaces import parse_space
 from policyserve.specs import JobSpec
 from policyserve.views import ENDED, Job, Metric, Page
@@ -24,6 +26,7 @@ def _view(row: sa.RowMapping) -> Job:
     shown["steps"] = spec["steps"] or JobSpec.model_validate(spec).planned_steps
     shown["hyperparameters"] = {name: value for name, value in spec["hyperparameters"].items() if value is not None}
     shown["error"] = row["error"] or row["resume_refusal"]
+    shown["snapshot_step"] = row["snapshot"] and step_of(row["snapshot"]["name"])
     return Job.model_validate(dict(row) | spec | shown)
 
 
@@ -36,9 +39,8 @@ def _require(connection: sa.Connection, job: int, lock: bool = False) -> sa.RowM
 
 
 def _change(connection: sa.Connection, job: int, **values: Any) -> Job:
-    return _view(
-        connection.execute(t.jobs.update().filter_by(id=job).values(values).returning(t.jobs)).mappings().one()
-    )
+    connection.execute(t.jobs.update().filter_by(id=job).values(values))
+    return _view(_require(connection, job))
 
 
 def _require_room(connection: sa.Connection, most_queued: int) -> None:
@@ -70,7 +72,9 @@ def submit(database: Database, spec: JobSpec, most_queued: int, idempotency_key:
             created_at=t.timestamp(),
             **spec.model_dump(include={"model", "env", "init_from"}),
         )
-        return _view(connection.execute(insert.returning(t.jobs)).mappings().one())
+        key = connection.execute(insert).inserted_primary_key
+        assert key is not None
+        return _view(_require(connection, key[0]))
 
 
 def _complete(connection: sa.Connection, spec: JobSpec) -> JobSpec:
@@ -143,6 +147,11 @@ def resume(
         state, spec = row["state"], row["spec"]
         if state not in ENDED:
             raise Conflict(f"job {job} is {state}; only a job that has ended can be resumed")
+        if row["snapshot_expired"]:
+            raise Conflict(
+                f"the snapshot of job {job} was removed by age (POLICYSERVE_KEEP_SNAPSHOT_DAYS): "
+                f'start a new job with "init_from": "{row["model"]}@{row["best_version"] or "latest"}"'
+            )
         if state == "succeeded" and steps is None:
             raise Conflict(f'job {job} has finished: send {{"steps": N}} with a higher total to train it further')
         kept = row["step"] if row["snapshot"] else 0
@@ -156,6 +165,7 @@ def resume(
         if state == "succeeded" and row["target_reached"]:
             changes["target_return"] = None
         values = {"state": "queued", "error": None, "traceback": None, "ended_at": None, "restarts": 0}
+        values["snapshot_kept_since"] = None
         values |= {name: row[name] and row[name] | changes for name in ("spec", "requested_spec")}
         before = {name: row[name] for name in values}
         return _change(connection, job, before_resume=before, resume_refusal=None, **values)
@@ -176,6 +186,26 @@ def resume_verdict(database: Database, job: int) -> tuple[bool, Job]:
     with database.read() as connection:
         row = _require(connection, job)
         return row["before_resume"] is None, _view(row)
+
+
+def expire_snapshots(database: Database, age: timedelta) -> dict[int, str]:
+    """Give up the snapshots of jobs that succeeded this long ago. Gives the folders that are yet to be removed."""
+    old = t.jobs.c.snapshot_kept_since < t.timestamp(datetime.now(UTC) - age)
+    with database.read() as connection:
+        folders = dict(connection.execute(sa.select(t.jobs.c.id, t.jobs.c.snapshot_folder).where(old).limit(100)).all())
+    if not folders:
+        return {}
+    # A job that has been resumed in the meantime no longer counts as old.
+    chosen = old & t.jobs.c.id.in_(folders)
+    with database.write(essential=True) as connection:
+        connection.execute(t.jobs.update().where(chosen).values(snapshot=None, snapshot_expired=True))
+        return {job: folders[job] for job in connection.scalars(sa.select(t.jobs.c.id).where(chosen))}
+
+
+def forget_snapshot(database: Database, job: int) -> None:
+    """Its folder has been removed."""
+    with database.write(essential=True) as connection:
+        connection.execute(t.jobs.update().filter_by(id=job).values(snapshot_kept_since=None))
 
 
 def delete(database: Database, job: int) -> str:

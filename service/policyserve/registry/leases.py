@@ -56,10 +56,10 @@ def _hold(connection: sa.Connection, lease: Lease, **values: Any) -> sa.Row[Any,
     c = t.jobs.c
     held = t.jobs.update().where(c.id == lease.job, c.attempt == lease.attempt, c.owner.is_not(None))
     returned = c["state", "releasing", "model", "task", "best_return", "before_resume", "restarts", "snapshot"]
-    row = connection.execute(held.values({"heartbeat": c.heartbeat + 1} | values).returning(*returned)).first()
-    if row is None:
+    # Two statements, because SQLite has RETURNING only from 3.35 on, and RHEL 9 ships 3.34.
+    if not connection.execute(held.values({"heartbeat": c.heartbeat + 1} | values)).rowcount:
         raise LeaseLost
-    return row
+    return connection.execute(sa.select(*returned).where(c.id == lease.job)).one()
 
 
 def claim(database: Database, owner: str, skipped_envs: Collection[str] = ()) -> Claim | None:
@@ -70,13 +70,12 @@ def claim(database: Database, owner: str, skipped_envs: Collection[str] = ()) ->
     with database.read() as connection:
         if connection.scalar(oldest) is None:
             return None
-    take = t.jobs.update().where(free, c.id == oldest.scalar_subquery())
     with database.write() as connection:
-        row = connection.execute(
-            take.values(owner=owner, attempt=c.attempt + 1, releasing=False).returning(t.jobs)
-        ).first()
-    if row is None:
-        return None
+        job = connection.scalar(oldest)
+        taking = t.jobs.update().where(free, c.id == job).values(owner=owner, attempt=c.attempt + 1, releasing=False)
+        if not connection.execute(taking).rowcount:
+            return None
+        row = connection.execute(t.jobs.select().filter_by(id=job)).one()
     # The defaults that an earlier run filled in may be those of an environment that has been edited since.
     spec = JobSpec.model_validate(row.spec if row.snapshot else row.requested_spec or row.spec)
     lease = Lease(row.id, row.attempt)
@@ -172,7 +171,7 @@ def _end(connection: sa.Connection, lease: Lease, ending: Ending) -> None:
     elif ending.state == "released":
         values |= {"state": "queued", "ended_at": None, "before_resume": row.before_resume}
     elif ending.state == "succeeded":
-        values["target_reached"] = ending.target_reached
+        values |= {"target_reached": ending.target_reached, "snapshot_kept_since": values["ended_at"]}
     if ending.test_return is not None and ending.tested_score in (None, row.best_return):
         values |= _columns("test_return", ending.test_return)
     _hold(connection, lease, owner=None, phase=None, **values)

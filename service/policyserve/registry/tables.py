@@ -144,6 +144,9 @@ jobs = sa.Table(
     _required("target_reached", sa.Boolean, default=False),
     _required("snapshot_folder", sa.Text),
     sa.Column("snapshot", _JSON),
+    # Set only while the job has succeeded, since no other job's snapshot is removed by age.
+    sa.Column("snapshot_kept_since", sa.Text, index=True),
+    _required("snapshot_expired", sa.Boolean, server_default=sa.false()),
     _required("created_at", sa.Text),
     sa.Column("started_at", sa.Text),
     sa.Column("ended_at", sa.Text),

@@ -14,7 +14,7 @@ from policyserve.registry import leases, versions
 from policyserve.registry.database import Database
 from policyserve.registry.leases import Claim, Ending, LeaseLost
 from policyserve.settings import Settings
-from policyserve.snapshots import SnapshotStore
+from policyserve.snapshots import SnapshotStore, name_for
 from policyserve_trainer.control import Control, Interrupted
 from policyserve_trainer.environments.task import import_environment_modules
 from policyserve_trainer.jobs.inputs import ResumeRefused, open_log, read_start, retry_while_away
@@ -148,8 +148,7 @@ class _Job:
     def _store_snapshot(self, snapshot: Snapshot) -> None:
         lease, folder = self._claim.lease, self._claim.snapshot_folder
         self._snapshots += 1
-        # Padded, so that the order of the names is the order in which they were written.
-        name = f"{lease.attempt:06}-{self._snapshots:08}-step-{snapshot.step}.safetensors"
+        name = name_for(lease.attempt, self._snapshots, snapshot.step)
         try:
             with self._storing():
                 content = archive.pack(snapshot.state | self._log_extent)

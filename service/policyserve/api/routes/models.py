@@ -60,11 +60,15 @@ class Declaration(Value):
 
 class Promotion(Value):
     version: Count
+    from_version: Count | None = None
+    """If given, the move is made only while this version is served. Null stands for none."""
 
 
 class Rollback(Value):
     from_version: Count
     """Where the caller believes the alias to be. It makes a retry safe."""
+    to_version: Count | None = None
+    """If given, the rollback is made only if it leads here."""
 
 
 @router.get("")
@@ -155,7 +159,8 @@ def set_alias(name: ModelName, alias: AliasName, body: Promotion, service: Servi
     """The version is loaded first, so one that cannot be served is refused."""
     aliases.require_settable(alias)
     service.policies.require_sound(name, body.version)
-    moved = aliases.point(service.database, name, alias, body.version)
+    believed = [body.from_version] if "from_version" in body.model_fields_set else []
+    moved = aliases.point(service.database, name, alias, body.version, believed)
     service.follow_own_change()
     return moved
 
@@ -166,7 +171,7 @@ def roll_back_alias(name: ModelName, alias: AliasName, body: Rollback, service: 
     now = aliases.get(service.database, name, alias)
     if now.version == body.from_version and now.previous_version is not None:
         service.policies.require_sound(name, now.previous_version)
-    moved = aliases.roll_back(service.database, name, alias, body.from_version)
+    moved = aliases.roll_back(service.database, name, alias, body.from_version, body.to_version)
     service.follow_own_change()
     return moved
 
