@@ -10,11 +10,14 @@ from alembic.runtime.migration import MigrationContext
 
 from policyserve.errors import Conflict, Unavailable
 from policyserve.registry import aliases, jobs, models, tables, versions
-from policyserve.registry.copying import back_up, copy
+from policyserve.registry.backups import back_up
+from policyserve.registry.copying import copy
 from policyserve.registry.database import Database
 from policyserve.settings import sqlite_url
+from policyserve.snapshots import SnapshotStore
+from tests.support.pgbouncer import pooled
 from tests.support.registry import finished, submit
-from tests.support.service import free_port
+from tests.support.service import QUICK, Service, free_port
 
 REBUILD = """
 import sqlalchemy as sa
@@ -80,7 +83,8 @@ def test_a_backup_restores_whole_and_used_ids_stay_used(database, tmp_path, requ
     aliases.point(database, "m", "production", 2)
     jobs.stop(database, submit(database))
     jobs.delete(database, 2)
-    back_up(database, tmp_path / "backup")
+    store = SnapshotStore(str(tmp_path))
+    back_up(database, store, tmp_path / "backup")
     url = sqlite_url(tmp_path / "new.db") if database.is_sqlite else request.getfixturevalue("postgres").new_database()
     restored = Database(url)
     copy(Database(sqlite_url(tmp_path / "backup")), restored)
@@ -91,4 +95,38 @@ def test_a_backup_restores_whole_and_used_ids_stay_used(database, tmp_path, requ
     with pytest.raises(Conflict, match="not empty"):
         copy(database, restored)
     with pytest.raises(Conflict, match="exists"):
-        back_up(database, tmp_path / "backup")
+        back_up(database, store, tmp_path / "backup")
+
+
+def test_no_statement_needs_a_sqlite_newer_than_3_34(tmp_path):
+    database, statements = Database(sqlite_url(tmp_path / "registry.db")), []
+    database.engine.dialect.insert_returning = database.engine.dialect.use_insertmanyvalues = False
+    sa.event.listen(database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
+    database.migrate()
+    finished(database, [1])
+    jobs.resume(database, 1, 10**6, most_queued=1)
+    assert jobs.stop(database, 1).state == "stopped"
+    assert [statement for statement in statements if "RETURNING" in statement or "DROP COLUMN" in statement] == []
+
+
+def test_the_options_in_a_url_are_kept(postgres):
+    url = postgres.new_database()
+    with Database(url).write() as connection:
+        connection.exec_driver_sql("CREATE SCHEMA own")
+    database = Database(f"{url}?options=-csearch_path=own")
+    database.migrate()
+    finished(database, [1])
+    with database.read() as connection:
+        assert connection.exec_driver_sql("SELECT count(*) FROM own.versions").scalar() == 1
+        assert connection.exec_driver_sql("SHOW lock_timeout").scalar() == "3s"
+        assert sa.inspect(connection).get_table_names("public") == []
+
+
+def test_a_service_works_through_pgbouncer_in_transaction_mode(postgres, tmp_path):
+    program = shutil.which("pgbouncer")
+    with pooled(program, postgres.new_database()) as url, Service(tmp_path / "home", database_url=url) as service:
+        service.train(env="CartPole-v1", steps=2000, hyperparameters=QUICK)
+        for _ in range(20):
+            assert service.call("PUT", "/v1/models/cartpole-v1/aliases/production", {"version": 1})["version"] == 1
+        assert service.post("/v1/models/cartpole-v1/act", {"observation": [0, 0, 0, 0]})["version"] == 1
+        assert "WARNING" not in service.log()

@@ -59,29 +59,35 @@ def trainer(
 
 
 def _report(counts: dict[str, int], done: str) -> None:
-    print_table(("table", "rows"), list(counts.items()))
+    print_table(("contents", "count"), list(counts.items()))
     print(done)
 
 
 @commands.command()
 def backup(file: Path, home: Home = None) -> None:
-    """Write the registry to a new file, while the service runs."""
-    from policyserve.registry.copying import back_up, open_existing
+    """Write the registry and the snapshots to a new file, while the service runs."""
+    from policyserve.registry.backups import back_up
+    from policyserve.registry.copying import open_existing
     from policyserve.settings import Settings
+    from policyserve.snapshots import SnapshotStore
 
-    _report(back_up(open_existing(Settings.load(home=home).registry_url), file.absolute()), f"Backed up to {file}.")
+    settings = Settings.load(home=home)
+    counts = back_up(open_existing(settings.registry_url), SnapshotStore(settings.snapshots_url), file.absolute())
+    _report(counts, f"Backed up to {file}.")
 
 
 @commands.command()
 def restore(file: Path, home: Home = None) -> None:
     """Fill an empty registry from a backup."""
-    from policyserve.registry.copying import copy, open_existing
+    from policyserve.registry.backups import restore
     from policyserve.registry.database import Database
-    from policyserve.settings import Settings, sqlite_url
+    from policyserve.settings import Settings
+    from policyserve.snapshots import SnapshotStore
 
-    settings, source = Settings.load(home=home), open_existing(sqlite_url(file.absolute()))
+    settings = Settings.load(home=home)
     settings.make_home()
-    _report(copy(source, Database(settings.registry_url)), f"Restored from {file}.")
+    counts = restore(file.absolute(), Database(settings.registry_url), SnapshotStore(settings.snapshots_url))
+    _report(counts, f"Restored from {file}.")
 
 
 @registry_commands.command("copy")

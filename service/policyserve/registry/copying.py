@@ -65,14 +65,32 @@ def _set_serial(connection: sa.Connection, table: sa.Table, last: int) -> None:
         connection.execute(sa.text(statement), {"table": table.name, "column": _SERIALS[table], "last": last})
 
 
+def require_empty(connection: sa.Connection) -> None:
+    if any(connection.execute(sa.select(*table.primary_key).limit(1)).first() for table in _COPIED):
+        raise Conflict("the target registry is not empty, so nothing was copied")
+
+
+@contextlib.contextmanager
+def _up_to_date(source: Database) -> Iterator[Database]:
+    """An earlier release may still need its registry or backup, so only a duplicate of that is migrated."""
+    if not source.is_outdated():
+        yield source
+        return
+    if not source.is_sqlite:
+        raise Conflict("the registry is from an earlier release: back it up with that one, or start this one first")
+    with tempfile.TemporaryDirectory() as folder:
+        source.duplicate(file := Path(folder, "registry.db"))
+        with contextlib.closing(Database(sqlite_url(file))) as duplicate:
+            duplicate.migrate()
+            yield duplicate
+
+
 def copy(source: Database, target: Database) -> dict[str, int]:
     """Copy one moment of `source` into an empty `target`, and read it all back before committing. Gives row counts."""
-    source.migrate()
     target.migrate()
     counts = {}
-    with source.read(isolated=True) as reading, target.write() as writing:
-        if any(writing.execute(sa.select(*table.primary_key).limit(1)).first() for table in _COPIED):
-            raise Conflict("the target registry is not empty, so nothing was copied")
+    with _up_to_date(source) as current, current.read(isolated=True) as reading, target.write() as writing:
+        require_empty(writing)
         for table in _COPIED:
             counts[table.name] = sent = 0
             for rows in _chunks(reading, table):
@@ -84,17 +102,4 @@ def copy(source: Database, target: Database) -> dict[str, int]:
             # The ids of deleted rows must stay used.
             if table in _SERIALS and (last := _last_serial(reading, table)):
                 _set_serial(writing, table, last)
-    return counts
-
-
-def back_up(source: Database, file: Path) -> dict[str, int]:
-    """Write a SQLite registry at `file`, which appears whole or not at all."""
-    if file.exists():
-        raise Conflict(f"{file} exists: choose another name, or remove it first")
-    with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-        partial = Path(folder, "registry.db")
-        with contextlib.closing(Database(sqlite_url(partial))) as target:
-            counts = copy(source, target)
-        partial.chmod(0o600)
-        partial.rename(file)
     return counts

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Iterator
 from importlib import resources
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import sqlalchemy as sa
 from filelock import FileLock
@@ -14,12 +14,17 @@ from filelock import FileLock
 from policyserve.errors import Conflict, InvalidInput, StorageFailure, Unavailable
 from policyserve.views import Page
 
+if TYPE_CHECKING:
+    from alembic.config import Config
+
 _Item = TypeVar("_Item")
 
 BUSY_SECONDS = 3
 RESERVE_BYTES = 4 * 2**20
 """SQLite needs room for its journal even to delete a row, so a file beside it holds this much for a full disk."""
 _WRITER_LOCK = 0x706F6C69
+# A paused process must not hold the writers' lock for ever.
+_TIMEOUTS = f"SET LOCAL lock_timeout = '{BUSY_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 # The beginnings of SQLite's error names and of PostgreSQL's SQLSTATE codes.
 _BUSY = ("SQLITE_BUSY", "SQLITE_LOCKED", "55P03", "40")
 _FULL = ("SQLITE_FULL", "53100")
@@ -52,12 +57,14 @@ class Database:
         return engine
 
     def _postgresql(self) -> sa.Engine:
-        # A paused process must not hold the writers' lock for ever.
-        options = f"-c lock_timeout={BUSY_SECONDS}s -c idle_in_transaction_session_timeout=60s"
+        # A pooler in transaction mode shares connections, so nothing may outlive a transaction: no prepared
+        # statements, and no settings for the session.
+        arguments = {"connect_timeout": BUSY_SECONDS, "tcp_user_timeout": 10_000}
         try:
             return sa.create_engine(
                 self._url.set(drivername="postgresql+psycopg"),
-                connect_args={"connect_timeout": BUSY_SECONDS, "tcp_user_timeout": 10_000, "options": options},
+                connect_args={name: value for name, value in arguments.items() if name not in self._url.query}
+                | {"prepare_threshold": None},
                 pool_pre_ping=True,
                 pool_timeout=BUSY_SECONDS,
                 hide_parameters=True,
@@ -92,10 +99,9 @@ class Database:
     def read(self, isolated: bool = False) -> Iterator[sa.Connection]:
         """On SQLite, and when `isolated`, every statement sees one moment."""
         with self._connection() as connection:
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN")
-            elif isolated:
+            if isolated and not self.is_sqlite:
                 connection.execution_options(isolation_level="REPEATABLE READ")
+            connection.exec_driver_sql("BEGIN" if self.is_sqlite else _TIMEOUTS)
             yield connection
 
     @contextlib.contextmanager
@@ -135,46 +141,74 @@ class Database:
         finally:
             self.fill_reserve()
 
-    def _begin(self, connection: sa.Connection, exclusive: bool) -> None:
-        if self.is_sqlite:
-            connection.exec_driver_sql("BEGIN IMMEDIATE")
-        elif exclusive:
+    def _begin(self, connection: sa.Connection, exclusive: bool, timeouts: str = _TIMEOUTS) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else timeouts)
+        if exclusive and not self.is_sqlite:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITER_LOCK)))
 
-    def migrate(self, scripts: str | None = None) -> None:
-        """Create or upgrade the tables. Processes that start together take turns."""
+    def is_outdated(self, scripts: str | None = None) -> bool:
         # Alembic is slow to import, and API workers never need it.
-        from alembic import command
-        from alembic.config import Config
         from alembic.runtime.migration import MigrationContext
         from alembic.script import ScriptDirectory
 
-        config = Config()
-        location = scripts or str(resources.files("policyserve_migrations"))
-        config.set_main_option("script_location", location.replace("%", "%%"))
-        known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+        known = [script.revision for script in ScriptDirectory.from_config(_alembic_config(scripts)).walk_revisions()]
+        with _opening(), self._connection() as connection:
+            current = MigrationContext.configure(connection).get_current_revision()
+        if current is not None and current not in known:
+            raise Conflict(f"the registry has format {current}, from a newer release: upgrade policyserve")
+        return current != known[0]
+
+    def migrate(self, scripts: str | None = None) -> None:
+        """Create or upgrade the tables. Processes that start together take turns."""
+        from alembic import command
+
         turn = FileLock(f"{self._url.database}.lock") if self.is_sqlite else contextlib.nullcontext()
-        try:
-            with turn, self._connection() as connection:
-                current = MigrationContext.configure(connection).get_current_revision()
-                if current == known[0]:
-                    return
-                if current is not None and current not in known:
-                    raise Conflict(f"the registry has format {current}, from a newer release: upgrade policyserve")
-                # Rebuilding a SQLite table drops the old one, which would cascade into its children.
-                connection.exec_driver_sql("PRAGMA foreign_keys=OFF" if self.is_sqlite else "SET LOCAL lock_timeout=0")
-                self._begin(connection, exclusive=True)
-                config.attributes["connection"] = connection
-                command.upgrade(config, "head")
-                connection.commit()
-        except sa.exc.DatabaseError as error:
-            raise Conflict(f"the registry cannot be opened: {error.orig}") from None
-        finally:
-            self.close()
+        with contextlib.closing(self), turn, _opening():
+            if self.is_outdated(scripts):
+                with self._connection() as connection:
+                    if self.is_sqlite:
+                        # Rebuilding a SQLite table drops the old one, which would cascade into its children.
+                        connection.exec_driver_sql("PRAGMA foreign_keys=OFF")
+                    self._begin(connection, exclusive=True, timeouts="SET LOCAL lock_timeout = 0")
+                    config = _alembic_config(scripts)
+                    config.attributes["connection"] = connection
+                    command.upgrade(config, "head")
+                    connection.commit()
+            if self.is_sqlite:
+                self._shrink_on_deletes()
+
+    def _shrink_on_deletes(self) -> None:
+        """Turning that on rewrites the file once. If there is no room for that now, the next start tries again."""
+        with contextlib.suppress(Unavailable), self._connection() as connection:
+            if not connection.exec_driver_sql("PRAGMA auto_vacuum").scalar():
+                connection.exec_driver_sql("PRAGMA auto_vacuum=FULL")
+                connection.exec_driver_sql("VACUUM")
+
+    def duplicate(self, file: Path) -> None:
+        """Write one moment of a SQLite registry to a new file."""
+        with self._connection() as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(file),))
 
     def close(self) -> None:
         """Close idle connections. The next transaction opens a new one."""
         self.engine.dispose()
+
+
+def _alembic_config(scripts: str | None) -> "Config":
+    from alembic.config import Config
+
+    config = Config()
+    location = scripts or str(resources.files("policyserve_migrations"))
+    config.set_main_option("script_location", location.replace("%", "%%"))
+    return config
+
+
+@contextlib.contextmanager
+def _opening() -> Iterator[None]:
+    try:
+        yield
+    except sa.exc.DatabaseError as error:
+        raise Conflict(f"the registry cannot be opened: {error.orig}") from None
 
 
 def paged(

@@ -8,18 +8,20 @@ import secrets
 import signal
 import socket
 import time
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import psutil
 
 from policyserve.errors import InvalidInput, StorageFailure, Unavailable
-from policyserve.processes import warn_once_a_minute
+from policyserve.processes import fork, warn_once_a_minute
 from policyserve.registry import leases, trainers
 from policyserve.registry.database import Database
 from policyserve.registry.leases import Ending, Lease, LeaseLost
 from policyserve.settings import Settings
 from policyserve.snapshots import SnapshotStore
 from policyserve_trainer.environments.catalogue import Catalogue
+from policyserve_trainer.jobs import housekeeping
 from policyserve_trainer.jobs.launchers import Launcher, Running
 from policyserve_trainer.jobs.launchers.cluster import RayLauncher
 from policyserve_trainer.jobs.launchers.local import LocalLauncher
@@ -45,6 +47,8 @@ class Worker:
         self._last_beats: dict[Lease, tuple[int, float]] = {}
         self._others_envs: set[str] = set()
         self._announced_at = -float("inf")
+        self._housekeeping: BaseProcess | None = None
+        self._housekeeping_due = 0.0
         self._leaving = False
 
     def run(self) -> None:
@@ -54,7 +58,7 @@ class Worker:
         gc.freeze()
         _log.info("trainer ready, for %d jobs at a time", self._launcher.slots)
         while not self._leaving:
-            for chore in (self._announce, self._supervise, self._fill_slots):
+            for chore in (self._announce, self._supervise, self._fill_slots, self._keep_house):
                 try:
                     chore()
                 except StorageFailure as error:
@@ -124,6 +128,13 @@ class Worker:
                 self._running[claim.lease] = self._launcher.launch(claim)
             except InvalidInput as error:
                 leases.end(self._database, claim.lease, Ending("failed", str(error)))
+
+    def _keep_house(self) -> None:
+        """In a fork, because a snapshot store may be slow, and this process must have no threads to fork a job."""
+        if not (self._housekeeping and self._housekeeping.is_alive()) and time.monotonic() >= self._housekeeping_due:
+            self._database.close()
+            self._housekeeping = fork(lambda: housekeeping.remove_old_snapshots(self._settings))
+            self._housekeeping_due = time.monotonic() + housekeeping.pause_seconds(self._settings)
 
     def _release_all(self) -> None:
         """Jobs take a snapshot and return to the queue, for this trainer's next start or for another trainer."""
