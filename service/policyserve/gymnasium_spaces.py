@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from policyserve import spaces
@@ -10,7 +9,7 @@ from policyserve.errors import InvalidInput
 
 
 class _Unsupported(InvalidInput):
-    def __init__(self, name: str, space: gymnasium.Space[Any]) -> None:
+    def __init__(self, name: str, space: Any) -> None:
         super().__init__(
             f"{name} is a {type(space).__name__} space, which is not supported, because a network needs a fixed "
             "number of values: use Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or a Tuple of those"
@@ -18,27 +17,37 @@ class _Unsupported(InvalidInput):
         self.cause = f"{name} is a {type(space).__name__} space, which a network cannot take"
 
 
-def _parts(space: gymnasium.Space[Any]) -> dict[Any, gymnasium.Space[Any]]:
-    if isinstance(space, gymnasium.spaces.Tuple):
+def _kind(space: Any) -> str | None:
+    """By name, because the client and the API run without Gymnasium."""
+    kinds = (kind.__name__ for kind in type(space).__mro__ if kind.__module__.startswith("gymnasium.spaces."))
+    return next(kinds, None)
+
+
+def is_gymnasium_space(space: Any) -> bool:
+    return _kind(space) is not None
+
+
+def _parts(space: Any) -> dict[Any, Any]:
+    if _kind(space) == "Tuple":
         return dict(enumerate(space.spaces))
-    return dict(space.spaces) if isinstance(space, gymnasium.spaces.Dict) else {}
+    return dict(space.spaces) if _kind(space) == "Dict" else {}
 
 
-def describe_space(space: gymnasium.Space[Any], name: str) -> spaces.Space:
+def describe_space(space: Any, name: str) -> spaces.Space:
     parts = {key: describe_space(part, f"{name}.{key}") for key, part in _parts(space).items()}
-    match space:
-        case gymnasium.spaces.Box():
+    match _kind(space):
+        case "Box":
             dtype: Any = np.dtype(space.dtype).name
             return spaces.Box(low=space.low, high=space.high, shape=list(space.shape), dtype=dtype)
-        case gymnasium.spaces.Discrete():
+        case "Discrete":
             return spaces.Discrete(n=int(space.n), start=int(space.start))
-        case gymnasium.spaces.MultiDiscrete():
+        case "MultiDiscrete":
             return spaces.MultiDiscrete(nvec=space.nvec.tolist(), start=space.start.tolist())
-        case gymnasium.spaces.MultiBinary():
+        case "MultiBinary":
             return spaces.MultiBinary(n=list(space.shape))
-        case gymnasium.spaces.Tuple() if parts:
+        case "Tuple" if parts:
             return spaces.Tuple(spaces=list(parts.values()))
-        case gymnasium.spaces.Dict() if parts:
+        case "Dict" if parts:
             return spaces.Dict(spaces=_with_text_keys(parts, name))
     raise _Unsupported(name, space)
 
@@ -55,7 +64,7 @@ def _is_key(key: object) -> bool:
     return isinstance(key, str | int | np.integer)
 
 
-def describe_observations(space: gymnasium.Space[Any]) -> spaces.Space:
+def describe_observations(space: Any) -> spaces.Space:
     """Where only some parts are at fault, the refusal names the wrapper that leaves them out."""
     usable, causes = [], []
     for key, part in _parts(space).items():

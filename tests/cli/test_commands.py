@@ -1,4 +1,5 @@
 import hashlib
+import importlib.metadata
 import json
 import signal
 import subprocess
@@ -24,6 +25,10 @@ def test_help_loads_nothing_heavy():
     assert "rollback" in output and not {"numpy", "httpx", "pydantic", "rich"} & set(output)
 
 
+def test_version(run):
+    assert run("--version").stdout == f"policyserve {importlib.metadata.version('policyserve')}\n"
+
+
 def test_from_training_to_an_exported_file(service, run, tmp_path):
     job = json.loads(run("train", "CartPole-v1", "--model=cli", "--steps=100", "--seed=0", "--json", *SMALL).stdout)
     assert job == service.get(f"/v1/jobs/{job['id']}") and job["state"] == "succeeded"
@@ -32,11 +37,18 @@ def test_from_training_to_an_exported_file(service, run, tmp_path):
     assert json.loads(run("promote", "cli", "2", "--json").stdout)["previous_version"] == 1
     assert run("rollback", "cli").stdout == "cli@production is now version 1.\n"
     assert [line.split()[-1] for line in run("models", "cli").stdout.splitlines()] == ["ALIASES", "production", "best"]
+    assert all(" ± " in run(*command).stdout for command in (("models", "cli"), ("jobs", job["id"])))
     assert "production=1" in run("models").stdout
 
     reply = service.post("/v1/models/cli/act", {"observation": [-1, 0, 0, 0]})
     assert json.loads(run("act", "cli", "[-1,0,0,0]", "--json").stdout) == reply
     assert json.loads(run("act", "cli", "-", stdin="[[-1,0,0,0],[-1,0,0,0]]").stdout) == [reply["action"]] * 2
+    reply = service.post("/v1/models/cli/quantiles", {"observation": [-1, 0, 0, 0], "alpha": 0.5})
+    assert json.loads(run("quantiles", "cli", "[-1,0,0,0]", "--alpha=0.5", "--json").stdout) == reply
+    headings, row = map(str.split, run("quantiles", "cli", "[-1,0,0,0]", "--action-mask=[0,1]").stdout.splitlines())
+    shown = dict(zip(headings, row, strict=True))
+    assert (shown["ACTION"], shown["CHOSEN"]) == ("1", "yes")
+    assert float(shown["MEAN"]) == pytest.approx(reply["distributions"][1]["mean"], rel=1e-4)
     run("export", "cli", tmp_path / "cli.onnx")
     assert hashlib.sha256((tmp_path / "cli.onnx").read_bytes()).hexdigest() == service.versions("cli")[0]["sha256"]
 

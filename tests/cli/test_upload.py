@@ -31,6 +31,17 @@ def test_a_byte_order_mark_crlf_blank_lines_and_decomposed_accents_change_nothin
     assert "is empty" in upload(service, "saved", clean, code=1).stderr
 
 
+def test_a_json_array_is_read_like_its_lines(service, tmp_path):
+    file, episodes = tmp_path / "log.json", [json.loads(line) for line in lines(3, 2)]
+    for indent, stored in ((None, 3), (2, 0)):
+        file.write_text("\n" + json.dumps(episodes, indent=indent), encoding="utf-8-sig")
+        assert json.loads(upload(service, "array", file).stdout) == {"stored": stored, "duplicates": 3 - stored}
+    file.write_text(json.dumps([episodes[0], episodes[1] | {"actions": [0, 7]}]))
+    assert "episode 2: actions[1]: expected" in upload(service, "array", file, code=1).stderr
+    file.write_text("[\n{},\n{]")
+    assert "line 3: expected episodes as JSON" in upload(service, "array", file, code=1).stderr
+
+
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [

@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 
 import examples.inventory  # noqa: F401
-from policyserve.errors import InvalidInput
-from tests.support.service import QUICK
+from policyserve import Client
+from policyserve.errors import InvalidInput, TooLarge
+from tests.support.service import QUICK, Service
 
 
 def stored(service, model):
@@ -57,3 +58,27 @@ def test_one_bad_episode_is_reported_and_the_others_are_kept(service, client):
             recorder.log([0], action)
             recorder.observe([1], 1.0, terminated=True)
     assert [episode["actions"] for episode in stored(service, "partly")] == [[0], [1]]
+
+
+def test_a_wide_episode_is_split_by_size_and_a_step_that_cannot_fit_blocks_nothing(tmp_path):
+    rows = np.random.default_rng(0).random((101, 2000))
+    with Service(tmp_path / "home", "--no-trainer", max_body_bytes=300_000) as service, Client(service.url) as client:
+        client.declare("wide", gymnasium.spaces.Box(0, 1, (2000,), np.float64), gymnasium.spaces.Discrete(2))
+        with pytest.raises(TooLarge), client.recorder("wide") as recorder:
+            recorder.log(np.zeros(100_000), 0)
+            recorder.observe(rows[0], 0, terminated=True)
+            for step in range(100):
+                recorder.log(rows[step], 1)
+                recorder.observe(rows[step + 1], step, terminated=step == 99)
+        pieces = stored(service, "wide")
+    assert [reward for piece in pieces for reward in piece["rewards"]] == list(range(100))
+    assert [row for piece in pieces for row in piece["observations"][:-1]] == rows[:-1].tolist()
+    assert [piece["terminated"] for piece in pieces] == [False] * (len(pieces) - 1) + [True]
+
+
+def test_a_model_is_declared_from_gymnasiums_spaces(service, client, trained):
+    env, known = gymnasium.make("Inventory-v0"), client.model(trained("Inventory-v0"))
+    declared = client.declare("from-gymnasium", env.observation_space, env.action_space)
+    assert (declared.observation_space, declared.action_space) == (known.observation_space, known.action_space)
+    with pytest.raises(InvalidInput, match="observation_space is a Text space"):
+        client.declare("from-text", gymnasium.spaces.Text(3), env.action_space)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Url = Annotated[str | None, typer.Option(help="The service. [default: $POLICYSERVE_URL or http://127.0.0.1:8000]")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON for scripts.")]
+Reference = Annotated[str, typer.Argument(metavar="REF", help="NAME, NAME@7, NAME@best, NAME@latest or NAME@ALIAS.")]
 Home = Annotated[Path | None, typer.Option(help="Where the registry and snapshots live. [default: your data folder]")]
 
 
@@ -69,7 +70,7 @@ def cell(value: Any) -> str:
 
 
 def with_error(view: "BaseModel | None", mean: str, error: str | None = None) -> str:
-    """One of a view's means, with its standard error where that is known."""
+    """One of a view's fields, with its standard error where it has one."""
     value, spread = getattr(view, mean, None), getattr(view, error or f"{mean}_standard_error", None)
     return cell(value) if spread is None else f"{cell(value)} ± {float(f'{spread:.2g}'):g}"
 

@@ -135,10 +135,9 @@ def jobs(
     if as_json:
         print_json(listed)
         return
-    plain = ("id", "state", "phase", "model", "step", "steps", "environment_steps", "best_version")
-    means = ("best_return", "test_return")
-    rows = [[getattr(job, name) for name in plain] + [with_error(job, name) for name in means] for job in listed]
-    print_table(plain + means, rows, "No jobs. Try: policyserve train CartPole-v1")
+    columns = ("id", "state", "model", "step", "steps", "best_version", "best_return", "test_return", "phase")
+    rows = [[with_error(job, name) for name in columns] for job in listed]
+    print_table(columns, rows, "No jobs. Try: policyserve train CartPole-v1")
 
 
 @commands.command()

@@ -1,4 +1,4 @@
-"""Commands for models, queries and experience."""
+"""Commands for models and experience."""
 
 import json
 import sys
@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from policyserve.cli.common import AsJson, Url, application, connect, parse_json, print_json, print_table, with_error
+from policyserve.cli.common import (
+    AsJson,
+    Reference,
+    Url,
+    application,
+    connect,
+    print_json,
+    print_table,
+    with_error,
+)
 
 if TYPE_CHECKING:
     from policyserve.views import Alias
@@ -15,7 +24,6 @@ if TYPE_CHECKING:
 commands = application()
 experience_commands = application(help="Work with logged episodes.")
 
-Reference = Annotated[str, typer.Argument(metavar="REF", help="NAME, NAME@7, NAME@best, NAME@latest or NAME@ALIAS.")]
 AliasName = Annotated[str, typer.Option("--alias")]
 
 
@@ -92,30 +100,6 @@ def rollback(
     _show_alias(connect(url).rollback(name, alias, from_version), as_json)
 
 
-@commands.command(context_settings={"ignore_unknown_options": True})
-def act(
-    reference: Reference,
-    observation: Annotated[
-        str, typer.Argument(help="One observation or a batch as JSON, or - to read standard input.")
-    ],
-    action_mask: Annotated[str | None, typer.Option(help="JSON, such as [1,0,1].")] = None,
-    explore: float | None = None,
-    risk: Annotated[float | None, typer.Option(help="Choose by the mean of this worst share of outcomes.")] = None,
-    url: Url = None,
-    as_json: AsJson = False,
-) -> None:
-    """Print the action for an observation."""
-    from policyserve.codec import as_written
-
-    observed = parse_json("the observation", sys.stdin.buffer.read() if observation == "-" else observation)
-    mask = None if action_mask is None else parse_json("--action-mask", action_mask)
-    policy = connect(url).policy(reference)
-    action = policy.act(observed, action_mask=mask, explore=explore, risk=risk)
-    key = "actions" if policy.is_batch(observed) else "action"
-    reply = {"model": reference.partition("@")[0], "version": policy.version, key: as_written(action)}
-    print(json.dumps(reply if as_json else reply[key]))
-
-
 @commands.command()
 def export(
     reference: Reference,
@@ -134,7 +118,7 @@ def export(
 
 @experience_commands.command()
 def upload(model: str, file: Path, url: Url = None, as_json: AsJson = False) -> None:
-    """Post a JSON Lines file with one episode on each line. Running it again stores nothing twice."""
+    """Post episodes from JSON Lines or a JSON array. Running it again stores nothing twice."""
     from rich.console import Console
     from rich.progress import Progress
 

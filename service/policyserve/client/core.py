@@ -13,8 +13,9 @@ from policyserve.client.jobs import JobHandle
 from policyserve.client.policies import RemotePolicy
 from policyserve.client.recorder import Recorder
 from policyserve.client.transport import Transport, segment, to_json
-from policyserve.client.uploads import post_episodes, read_lines
+from policyserve.client.uploads import post_episodes, read_episodes
 from policyserve.errors import Conflict, InvalidInput
+from policyserve.gymnasium_spaces import describe_space, is_gymnasium_space
 from policyserve.views import Alias, Experience, Model, Stored, Version
 
 if TYPE_CHECKING:
@@ -23,6 +24,11 @@ if TYPE_CHECKING:
 
 def _model_path(reference: str) -> str:
     return f"/v1/models/{segment(reference.partition('@')[0])}"
+
+
+def _space_as_json(space: Any, name: str) -> Any:
+    described = describe_space(space, name) if is_gymnasium_space(space) else space
+    return described.model_dump() if isinstance(described, BaseModel) else described
 
 
 class Client:
@@ -65,9 +71,9 @@ class Client:
         return Model.model_validate(self._call("GET", _model_path(name)))
 
     def declare(self, name: str, observation_space: Any, action_space: Any) -> Model:
-        """Create a model from its spaces alone, given as the API's JSON or as another model's."""
+        """Create a model from its spaces alone, given as Gymnasium's, as the API's JSON or as another model's."""
         spaces = {"observation_space": observation_space, "action_space": action_space}
-        plain = {key: space.model_dump() if isinstance(space, BaseModel) else space for key, space in spaces.items()}
+        plain = {name: _space_as_json(space, name) for name, space in spaces.items()}
         return Model.model_validate(self._call("POST", "/v1/models", {"name": name} | plain))
 
     def delete_model(self, name: str, delete_experience: bool = False) -> None:
@@ -120,9 +126,9 @@ class Client:
     def upload_experience(
         self, name: str, file: str | os.PathLike[str], on_read: Callable[[int], None] = lambda _: None
     ) -> Stored:
-        """Post a JSON Lines file that has one episode on each line."""
+        """Post a file that has one episode on each line, or a JSON array of episodes."""
         self.model(name)
-        posted = post_episodes(self._transport, name, read_lines(Path(file), on_read))
+        posted = post_episodes(self._transport, name, read_episodes(Path(file), on_read))
         if not posted.stored + posted.duplicates:
             raise InvalidInput(f"{file} is empty: expected one episode on each line")
         return posted

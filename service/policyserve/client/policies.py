@@ -54,7 +54,7 @@ class QueryablePolicy(ABC):
         self, observation: Any, *, action_mask: Any = None, explore: float | None = None, risk: float | None = None
     ) -> Any:
         """`risk` is the share of worst outcomes whose mean the action should maximise."""
-        return self._act(self._document(observation, action_mask, explore=explore, risk=risk and {"alpha": risk}))
+        return self._act(self.document(observation, action_mask, explore=explore, risk=risk))
 
     def quantiles(
         self,
@@ -65,8 +65,8 @@ class QueryablePolicy(ABC):
         risk: float | None = None,
         candidate_actions: Any = None,
     ) -> Returns:
-        options = {"alpha": alpha, "risk": risk and {"alpha": risk}, "candidate_actions": candidate_actions}
-        document = self._document(observation, action_mask, **options)
+        options = {"alpha": alpha, "risk": risk, "candidate_actions": candidate_actions}
+        document = self.document(observation, action_mask, **options)
         arrays, taus, settled = self._quantiles(document)
         if "observation" in document:
             arrays = {name: array[0] for name, array in arrays.items()}
@@ -83,13 +83,12 @@ class QueryablePolicy(ABC):
         """Stable-Baselines3's signature. The action is always the policy's own."""
         return np.asarray(self.act(observation, action_mask=action_masks)), state
 
-    def is_batch(self, observation: Any) -> bool:
-        return self._as_batch(observation) is not None
-
     def unrestricted_mask(self) -> list[bool]:
         return [True] * self._actions.count if isinstance(self._actions, Choices) else []
 
-    def _document(self, observation: Any, mask: Any, **options: Any) -> dict[str, Any]:
+    def document(self, observation: Any, mask: Any, risk: float | None = None, **options: Any) -> dict[str, Any]:
+        """The body of a query."""
+        options["risk"] = risk and {"alpha": risk}
         document = {name: value for name, value in options.items() if value is not None}
         batch = self._as_batch(observation)
         document["observation" if batch is None else "observations"] = observation if batch is None else batch
@@ -139,17 +138,18 @@ class RemotePolicy(QueryablePolicy):
         super().__init__(observation_space, action_space)
         self._transport, self._path = transport, f"/v1/models/{segment(reference)}"
 
-    def _ask(self, route: str, document: dict[str, Any]) -> Any:
-        reply = self._transport.call("POST", self._path + route, document)
+    def ask(self, route: str, document: dict[str, Any]) -> Any:
+        """The reply of `act` or `quantiles` as plain JSON values."""
+        reply = self._transport.call("POST", f"{self._path}/{route}", document)
         self.version = reply["version"]
         return reply
 
     def _act(self, document: dict[str, Any]) -> Any:
-        reply = self._ask("/act", document)
+        reply = self.ask("act", document)
         return np.array(reply.get("actions", reply.get("action")), self._actions.leaf.dtype)[()]
 
     def _quantiles(self, document: dict[str, Any]) -> tuple[dict[str, Array], Array, bool]:
-        reply, dtype = self._ask("/quantiles", document), self._actions.leaf.dtype
+        reply, dtype = self.ask("quantiles", document), self._actions.leaf.dtype
         results = reply.get("results", [reply])
         entries = [entry for result in results for entry in result["distributions"]]
         judged = np.array([entry["action"] for entry in entries], dtype)

@@ -4,7 +4,7 @@ import time
 import uuid
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -13,24 +13,60 @@ import orjson
 from policyserve.client.policies import QueryablePolicy
 from policyserve.client.transport import Transport, to_json
 from policyserve.client.uploads import post_episodes
-from policyserve.errors import InvalidInput, Unavailable
+from policyserve.errors import Conflict, InvalidInput, PolicyServeError, TooLarge, Unavailable
 
-_PIECE_STEPS, _SEND_SECONDS = 1000, 2.0
+_PIECE_STEPS, _PIECE_BYTES, _SEND_SECONDS = 1000, 800_000, 2.0
 
 
-def _frozen(value: Any) -> orjson.Fragment:
+def _frozen(value: Any) -> bytes:
     """Written out at once, because the caller may change its array in place."""
-    return orjson.Fragment(to_json(value))
+    return to_json(value)
+
+
+def _listed(parts: list[bytes]) -> orjson.Fragment:
+    return orjson.Fragment(b"[%b]" % b",".join(parts))
 
 
 @dataclass
 class _Piece:
+    """Consecutive steps, which are stored as one episode."""
+
     version: int | None
-    observations: list[orjson.Fragment]
-    masks: list[orjson.Fragment | None]
-    actions: list[orjson.Fragment] = field(default_factory=list)
+    observations: list[bytes]
+    masks: list[bytes | None]
+    actions: list[bytes] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     explored: bool = False
+    terminated: bool = False
+    ended_at: str = ""
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    size: int = 0
+    """Of its observations' text."""
+
+    def halves(self) -> list["_Piece"]:
+        """Their ids follow from this one's, so sending them again stores nothing twice."""
+        steps = len(self.rewards)
+        return [
+            replace(
+                self,
+                observations=self.observations[start : stop + 1],
+                masks=self.masks[start : stop + 1],
+                actions=self.actions[start:stop],
+                rewards=self.rewards[start:stop],
+                terminated=self.terminated and stop == steps,
+                id=self.id + suffix,
+            )
+            for suffix, start, stop in (("a", 0, steps // 2), ("b", steps // 2, steps))
+        ]
+
+    def to_json(self, unrestricted_mask: bytes) -> bytes:
+        episode = {
+            name: getattr(self, name) for name in ("id", "rewards", "terminated", "version", "explored", "ended_at")
+        }
+        episode |= {"observations": _listed(self.observations), "actions": _listed(self.actions[: len(self.rewards)])}
+        if any(self.masks):
+            episode["action_masks"] = _listed([mask or unrestricted_mask for mask in self.masks])
+        return to_json(episode)
 
 
 class Recorder:
@@ -39,7 +75,7 @@ class Recorder:
     def __init__(self, transport: Transport, model: str, policy: QueryablePolicy) -> None:
         self._transport, self._model, self._policy = transport, model, policy
         self._piece: _Piece | None = None
-        self._unsent: deque[tuple[str, bytes]] = deque()
+        self._unsent: deque[_Piece] = deque()
         self._sender = ThreadPoolExecutor(1)
         self._sending: Future[None] | None = None
         self._sent_at = time.monotonic()
@@ -63,7 +99,12 @@ class Recorder:
         if piece:
             piece.masks[-1] = frozen_mask or piece.masks[-1]
         # An episode names the one version that acted, so a promotion starts a new piece.
-        if piece is None or piece.version != version or len(piece.rewards) >= _PIECE_STEPS:
+        if (
+            piece is None
+            or piece.version != version
+            or len(piece.rewards) >= _PIECE_STEPS
+            or piece.size >= _PIECE_BYTES
+        ):
             self._end_piece(terminated=False)
             piece = self._piece = _Piece(version, [_frozen(observation)], [frozen_mask])
         piece.actions.append(_frozen(action))
@@ -85,6 +126,7 @@ class Recorder:
         piece.observations.append(_frozen(observation))
         piece.masks.append(None if action_mask is None else _frozen(action_mask))
         piece.rewards.append(float(reward))
+        piece.size += len(piece.observations[-1])
         if terminated or truncated:
             self._end_piece(bool(terminated))
         if (
@@ -98,38 +140,31 @@ class Recorder:
 
     def _end_piece(self, terminated: bool) -> None:
         piece, self._piece = self._piece, None
-        if piece is None or not piece.rewards:
-            return
-        episode = {
-            "id": uuid.uuid4().hex,
-            "observations": piece.observations,
-            "actions": piece.actions[: len(piece.rewards)],
-            "rewards": piece.rewards,
-            "terminated": terminated,
-            "version": piece.version,
-            "explored": piece.explored,
-            "ended_at": datetime.now(UTC).isoformat(),
-        }
-        if any(piece.masks):
-            episode["action_masks"] = [mask or self._policy.unrestricted_mask() for mask in piece.masks]
-        self._unsent.append(("a recorded episode", to_json(episode)))
+        if piece is not None and piece.rewards:
+            piece.terminated, piece.ended_at = terminated, datetime.now(UTC).isoformat()
+            self._unsent.append(piece)
 
     def _send(self) -> None:
-        batch = self._unsent.copy()
-        refusals = []
-        try:
-            post_episodes(self._transport, self._model, batch)
-        except InvalidInput:
-            # One bad episode must not take the good ones with it.
-            for episode in batch:
-                try:
-                    post_episodes(self._transport, self._model, [episode])
-                except InvalidInput as error:
-                    refusals.append(error)
+        batch = list(self._unsent.copy())
+        refusals = self._post(batch)
         for _ in batch:
             self._unsent.popleft()
         if refusals:
             raise refusals[0]
+
+    def _post(self, pieces: list[_Piece]) -> list[PolicyServeError]:
+        """Gives the refusals. One bad piece must neither take the good ones with it, nor hold them up."""
+        mask = _frozen(self._policy.unrestricted_mask())
+        try:
+            post_episodes(
+                self._transport, self._model, (("a recorded episode", piece.to_json(mask)) for piece in pieces)
+            )
+        except (InvalidInput, Conflict, TooLarge) as error:
+            if len(pieces) == 1 and not (isinstance(error, TooLarge) and len(pieces[0].rewards) > 1):
+                return [error]
+            parts = pieces if len(pieces) > 1 else pieces[0].halves()
+            return [refusal for part in parts for refusal in self._post([part])]
+        return []
 
     def flush(self) -> None:
         """Store all that has been recorded. An episode that is under way is cut here, and goes on as a new piece."""

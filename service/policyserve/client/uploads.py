@@ -11,25 +11,29 @@ from policyserve.client.transport import Transport, segment
 from policyserve.errors import Conflict, InvalidInput, TooLarge, Unavailable
 from policyserve.views import Stored
 
-# Small enough that storing one post holds SQLite's lock for milliseconds.
-_POST_BYTES = 2**20
+# Small enough that storing one post holds SQLite's lock for milliseconds, and within nginx's default limit.
+_POST_BYTES = 1_000_000
 _ATTEMPTS = 4
 
 
 def post_episodes(transport: Transport, model: str, episodes: Iterable[tuple[str, bytes]]) -> Stored:
     """Each episode is its JSON, with the words that name it in an error."""
-    total = Stored(stored=0, duplicates=0)
-    for batch in _batches(episodes):
-        names = [name for name, _ in batch]
-        try:
-            reply = _post(transport, model, b'{"episodes":[%b]}' % b",".join(text for _, text in batch))
-        except (InvalidInput, Conflict, TooLarge) as error:
-            cause = re.sub(r"episodes\[(\d+)\][.:] ?", lambda at: f"{names[int(at[1])]}: ", str(error))  # noqa: B023
-            where = f"{names[0]}: " if isinstance(error, TooLarge) else ""
-            raise type(error)(where + cause) from None
-        total.stored += reply.stored
-        total.duplicates += reply.duplicates
-    return total
+    replies = [reply for batch in _batches(episodes) for reply in _post_batch(transport, model, batch)]
+    return Stored(stored=sum(reply.stored for reply in replies), duplicates=sum(reply.duplicates for reply in replies))
+
+
+def _post_batch(transport: Transport, model: str, batch: list[tuple[str, bytes]]) -> list[Stored]:
+    try:
+        return [_post(transport, model, b'{"episodes":[%b]}' % b",".join(text for _, text in batch))]
+    except (InvalidInput, Conflict) as error:
+        cause = re.sub(r"episodes\[(\d+)\][.:] ?", lambda at: f"{batch[int(at[1])][0]}: ", str(error))
+        raise type(error)(cause) from None
+    except TooLarge as error:
+        if len(batch) == 1:
+            raise TooLarge(f"{batch[0][0]}: {error}") from None
+    # The service, or a proxy before it, has a lower limit than usual.
+    middle = len(batch) // 2
+    return _post_batch(transport, model, batch[:middle]) + _post_batch(transport, model, batch[middle:])
 
 
 def _batches(episodes: Iterable[tuple[str, bytes]]) -> Iterator[list[tuple[str, bytes]]]:
@@ -57,19 +61,24 @@ def _post(transport: Transport, model: str, body: bytes, attempt: int = 1) -> St
     return _post(transport, model, body, attempt + 1)
 
 
-def read_lines(file: Path, on_read: Callable[[int], None]) -> Iterator[tuple[str, bytes]]:
-    """The episodes of a JSON Lines file. `on_read` hears the length of each line."""
-    with file.open(encoding="utf-8-sig", newline="") as lines:
+def read_episodes(file: Path, on_read: Callable[[int], None]) -> Iterator[tuple[str, bytes]]:
+    """From JSON Lines, or from one JSON array. `on_read` hears how much more has been read."""
+    with file.open(encoding="utf-8-sig") as lines:
         try:
             for number, line in enumerate(lines, 1):
-                on_read(len(line))
-                if line.strip():
-                    orjson.loads(line)
+                is_array = line.lstrip().startswith("[")
+                text = line + lines.read() if is_array else line
+                on_read(len(text))
+                if is_array:
+                    for place, episode in enumerate(orjson.loads(text), 1):
+                        yield f"episode {place}", orjson.dumps(episode)
+                elif line.strip():
+                    orjson.loads(line.rstrip())
                     yield f"line {number}", line.encode()
         except orjson.JSONDecodeError as error:
             raise InvalidInput(
-                f"line {number}: expected one episode as JSON with finite numbers, "
-                f"but at column {error.pos + 1}: {error.msg}"
+                f"line {number + error.lineno - 1}: expected {'episodes' if is_array else 'one episode'} as JSON "
+                f"with finite numbers, but at column {error.colno}: {error.msg}"
             ) from None
         except UnicodeDecodeError:
             raise InvalidInput(f"{file} is not UTF-8 text: save it as UTF-8") from None

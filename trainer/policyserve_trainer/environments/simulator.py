@@ -10,10 +10,10 @@ import numpy as np
 from policyserve.actions import Choices, action_codec
 from policyserve.codec import ObservationCodec
 from policyserve.errors import InvalidInput
+from policyserve.gymnasium_spaces import describe_observations, describe_space
 from policyserve.spaces import Array
 from policyserve_trainer.environments.fingerprint import Fingerprint
 from policyserve_trainer.environments.masks import MaskReader
-from policyserve_trainer.environments.spaces import describe_observations, describe_space
 from policyserve_trainer.environments.task import Task, layers_of, refuse_running_statistics, seed_globals
 from policyserve_trainer.learning.kernel import kernel
 

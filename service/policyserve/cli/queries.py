@@ -1,0 +1,69 @@
+"""Commands that query a policy."""
+
+import json
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from policyserve.cli.common import AsJson, Reference, Url, application, connect, parse_json, print_table
+
+commands = application()
+
+Observation = Annotated[str, typer.Argument(help="One observation or a batch as JSON, or - to read standard input.")]
+ActionMask = Annotated[str | None, typer.Option(help="JSON, such as [1,0,1].")]
+Risk = Annotated[float | None, typer.Option(help="Choose by the mean of this worst share of outcomes.")]
+# An observation such as -1 is no option.
+_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
+_STATISTICS = ("mean", "std", "value_at_risk", "cvar")
+
+
+def _ask(url: str | None, reference: str, route: str, observation: str, mask: str | None, **options: Any) -> Any:
+    observed = parse_json("the observation", sys.stdin.buffer.read() if observation == "-" else observation)
+    allowed = None if mask is None else parse_json("--action-mask", mask)
+    policy = connect(url).policy(reference)
+    return policy.ask(route, policy.document(observed, allowed, **options))
+
+
+@commands.command(context_settings=_NEGATIVE_NUMBERS)
+def act(
+    reference: Reference,
+    observation: Observation,
+    action_mask: ActionMask = None,
+    explore: float | None = None,
+    risk: Risk = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the action for an observation."""
+    reply = _ask(url, reference, "act", observation, action_mask, explore=explore, risk=risk)
+    print(json.dumps(reply if as_json else reply.get("actions", reply.get("action"))))
+
+
+@commands.command(context_settings=_NEGATIVE_NUMBERS)
+def quantiles(
+    reference: Reference,
+    observation: Observation,
+    action_mask: ActionMask = None,
+    alpha: Annotated[float | None, typer.Option(help="The tail for value_at_risk and cvar. [default: 0.1]")] = None,
+    risk: Risk = None,
+    candidate_actions: Annotated[str | None, typer.Option(help="Continuous actions to judge, as a JSON list.")] = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print the distribution of the return that follows each action. --json adds the quantiles themselves."""
+    candidates = None if candidate_actions is None else parse_json("--candidate-actions", candidate_actions)
+    options = {"alpha": alpha, "risk": risk, "candidate_actions": candidates}
+    reply = _ask(url, reference, "quantiles", observation, action_mask, **options)
+    if as_json:
+        print(json.dumps(reply))
+        return
+    rows = [
+        (index, json.dumps(entry["action"]), *map(entry.get, _STATISTICS), entry["action"] == result["action"])
+        for index, result in enumerate(reply.get("results", [reply]))
+        for entry in result["distributions"]
+    ]
+    first = 0 if "results" in reply else 1
+    print_table(("observation", "action", *_STATISTICS, "chosen")[first:], [row[first:] for row in rows])
+    if not reply["settled"]:
+        print(f"{reply['model']}@{reply['version']} is not settled, so these may be far off.", file=sys.stderr)
