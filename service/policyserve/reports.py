@@ -19,8 +19,9 @@ class Mean(NamedTuple):
 
     @classmethod
     def of(cls, samples: Sequence[float] | Array) -> Self:
-        count = len(samples)
-        return cls(float(np.mean(samples)), float(np.std(samples, ddof=1)) / math.sqrt(count) if count > 1 else None)
+        # Offsets from one sample are exactly zero where all are equal, which those from the mean need not be.
+        count, offsets = len(samples), np.subtract(samples, samples[0])
+        return cls(float(np.mean(samples)), float(np.std(offsets, ddof=1)) / math.sqrt(count) if count > 1 else None)
 
 
 class Calibration(Value):

@@ -112,7 +112,7 @@ def test_a_log_in_which_only_some_episodes_have_masks(service):
 
 
 def test_a_model_with_an_environment_is_evaluated_on_it_and_can_start_from_a_version(service):
-    first = service.train(env="Pendulum-v1", model="both", steps=100, hyperparameters=QUICK)
+    first = service.train(env="Pendulum-v1", evaluation={"episodes": 1}, model="both", steps=100, hyperparameters=QUICK)
     episode = {
         "id": "a",
         "observations": [[1, 0, 0]] * 3,
@@ -123,7 +123,9 @@ def test_a_model_with_an_environment_is_evaluated_on_it_and_can_start_from_a_ver
     service.post("/v1/models/both/experience", {"episodes": [episode]})
     job = service.train(model="both", source="experience", init_from="both", steps=50, hyperparameters=QUICK)
     versions = service.versions("both", job=job["id"])
-    assert job["task"] == first["task"] and versions[0]["evaluation"]["mean_return"] == first["best_return"]
+    assert job["task"] == first["task"]
+    started_from = service.versions(job["model"], job=first["id"])[0]
+    assert versions[0]["evaluation"]["mean_return"] == started_from["evaluation"]["mean_return"]
     assert all(version["evaluation"] and version["estimate"] is None for version in versions)
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -70,9 +71,10 @@ def test_a_snapshot_and_a_copy_of_the_newest_steps_hold_the_same_transitions(ste
     assert_holds_the_newest(copied, steps, 3)
 
 
-def test_a_full_ring_restored_into_a_larger_one_overwrites_nothing():
+@pytest.mark.parametrize("before", [3, 100])
+def test_a_ring_restored_into_one_of_another_size_overwrites_nothing(before):
     steps, larger = [(1, TIMED_OUT), (2, 0), (3, CUT)], empty(5)
-    larger.restore(archive.unpack(archive.pack(filled(3, steps).state())))
+    larger.restore(archive.unpack(archive.pack(filled(before, steps).state())))
     larger.add(3, 0, 4, 4, None, 0)
     assert larger.size == 4
     assert_holds_the_newest(larger, [*steps, (4, 0)], 2)

@@ -123,8 +123,10 @@ class Replay(Stateful):
         for name in _COLUMNS:
             getattr(self, name)[: self.size] = state[name]
         self.observations[self.capacity : self.capacity + len(spare)] = spare
-        # A ring is no larger than the job's budget. One that was just filled goes on at its end when the budget grows.
-        self.next_rows[: self.size][state["next_rows"] >= state["capacity"]] += self.capacity - state["capacity"]
+        # A ring is no larger than the job's steps, which a resume may change. That moves the upper half,
+        # and a ring that was just filled then goes on at its end.
+        moved = state["next_rows"] >= state["capacity"]
+        self.next_rows[: self.size] = state["next_rows"] + moved * (self.capacity - state["capacity"])
         if self.size < self.capacity:
             self.head = self.size
 

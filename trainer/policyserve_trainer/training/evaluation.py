@@ -14,7 +14,8 @@ from policyserve_trainer.environments.rollouts import Player
 # Disjoint from each other and from the small seeds that users try, and within a C int.
 TRAINING_SEEDS = range(100_000_000, 1_000_000_000)
 FIXED_SEEDS = range(1_000_000_000, 1_050_000_000)
-COMPARISON_SEEDS = range(1_050_000_000, 1_100_000_000)
+COMPARISON_SEEDS = range(1_050_000_000, 1_075_000_000)
+TEST_SEEDS = range(1_075_000_000, 1_100_000_000)
 FRESH_SEEDS = range(1_100_000_000, 2_000_000_000)
 
 # Ten one-step episodes cannot rank two policies, so by default short episodes are played until they add up to this.
@@ -72,10 +73,9 @@ class Evaluator:
         """The evaluation: the same seeds for every policy of every job."""
         return self._sample(policy, FIXED_SEEDS, allowance, _LEAST_STEPS)
 
-    def test(self, policy: Policy, rng: np.random.Generator, allowance: Allowance, overrun: int) -> Iterator[Episode]:
-        """On seeds that chose nothing."""
-        seeds = fresh_seeds(rng, self.episodes or _LEAST_STEPS)
-        return self._sample(policy, seeds, allowance, 4 * _LEAST_STEPS, overrun)
+    def test(self, policy: Policy, allowance: Allowance, overrun: int) -> Iterator[Episode]:
+        """On seeds that chose nothing within the job. All jobs share them, so that their winners have equal luck."""
+        return self._sample(policy, TEST_SEEDS, allowance, 4 * _LEAST_STEPS, overrun)
 
     def confirm(self, policy: Policy, target: float, rng: np.random.Generator, most: int) -> tuple[list[float], bool]:
         """Play fresh seeds until the mean is clearly on one side of the target, or the steps run out."""

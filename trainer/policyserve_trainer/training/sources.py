@@ -195,8 +195,10 @@ class ExperienceSource(Stateful):
 
 def _end_at_deadline(episodes: Sequence[Episode], clock: Clock) -> Sequence[Episode]:
     """A log does not say why an episode was cut. Where it has a clock, that tells time-outs from mere pieces."""
+    starts = {episode.observations[0].tobytes() for episode in episodes}
     for episode in episodes:
-        clock.see(episode.observations, episode.terminated, timed_out=not episode.terminated)
+        goes_on = episode.observations[-1].tobytes() in starts
+        clock.see(episode.observations, episode.terminated, timed_out=not (episode.terminated or goes_on))
     if clock.time_limit == "cuts":
         return episodes
     deadline = clock.deadline
