@@ -121,7 +121,8 @@ def test_a_model_with_an_environment_is_evaluated_on_it_and_can_start_from_a_ver
         "terminated": False,
     }
     service.post("/v1/models/both/experience", {"episodes": [episode]})
-    job = service.train(model="both", source="experience", init_from="both", steps=50, hyperparameters=QUICK)
+    spec = {"init_from": "both", "steps": 50, "max_environment_steps": 3000, "hyperparameters": QUICK}
+    job = service.train(model="both", source="experience", **spec)
     versions = service.versions("both", job=job["id"])
     assert job["task"] == first["task"]
     started_from = service.versions(job["model"], job=first["id"])[0]
