@@ -10,6 +10,7 @@ from policyserve import Client
 from policyserve.registry.database import Database
 from policyserve.settings import sqlite_url
 from tests.support.postgres import Postgres, programs
+from tests.support.programs import require_installed
 from tests.support.service import INVENTORY, QUICK, ROOT, TEST_ENVIRONMENTS, Service
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -23,6 +24,19 @@ def service(tmp_path_factory):
     modules = ("--env-module", TEST_ENVIRONMENTS, "--env-module", INVENTORY, "--env-module", AWKWARD)
     with Service(tmp_path_factory.mktemp("shared") / "home", *modules, "--max-jobs", 2) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def service_without_fast_path(service):
+    """A second API on the shared home."""
+    with Service(service.home, "--no-trainer", fast_path=False) as running:
+        yield running
+
+
+@pytest.fixture(params=["service", "service_without_fast_path"])
+def api(request):
+    """The shared service, so that a test runs once with the fast path and once without."""
+    return request.getfixturevalue(request.param)
 
 
 @pytest.fixture
@@ -49,9 +63,7 @@ def trained(service):
 
 @pytest.fixture(scope="session")
 def postgres():
-    if programs() is None:
-        assert not os.environ.get("CI"), "CI must install PostgreSQL"
-        pytest.skip("PostgreSQL is not installed, so the tests that need it do not run")
+    require_installed(programs(), "PostgreSQL")
     with Postgres() as server:
         yield server
 

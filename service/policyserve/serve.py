@@ -56,6 +56,14 @@ class _Child:
             self._start()
 
 
+def _require_posix(command: str) -> None:
+    if sys.platform == "win32":
+        raise InvalidInput(
+            f"`policyserve {command}` needs Linux: run it in WSL 2 or Docker. "
+            "The client and the other commands work here, with POLICYSERVE_URL set to that service"
+        )
+
+
 def _listen(settings: Settings) -> socket.socket:
     if not is_loopback(settings.host) and not settings.has_tokens:
         raise InvalidInput(f"other machines could reach {settings.host}, so it needs a token: set POLICYSERVE_TOKEN")
@@ -77,6 +85,7 @@ def _prepare_registry(settings: Settings) -> None:
 
 
 def serve(settings: Settings) -> int:
+    _require_posix("serve")
     configure_logging(settings.log_format)
     stop_signals: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -94,7 +103,10 @@ def serve(settings: Settings) -> int:
         with Database(settings.registry_url).using_reserve():
             run_folder.mkdir(parents=True)
         worker = ["policyserve.api", str(listener.fileno()), str(run_folder)]
-        children = [_Child("API worker", worker, settings, [listener.fileno()]) for _ in range(settings.workers)]
+        children = [
+            _Child("API worker", [*worker, str(number)], settings, [listener.fileno()])
+            for number in range(settings.workers)
+        ]
         if not settings.no_trainer:
             children.append(_Child("trainer", ["policyserve_trainer", run_folder.name], settings))
         _log.info("home is %s", settings.home)
@@ -132,4 +144,5 @@ def _stop(children: list[_Child]) -> None:
 
 def become_trainer(settings: Settings) -> None:
     """The service never imports the trainer, so this process is replaced by it."""
+    _require_posix("trainer")
     os.execve(sys.executable, [sys.executable, "-m", "policyserve_trainer"], os.environ | settings.as_variables())

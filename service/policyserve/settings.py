@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import quote
@@ -41,6 +42,8 @@ class Settings(BaseSettings):
     token: SecretStr | None = None
     query_token: SecretStr | None = None
     cors_origins: _CommaSeparated = []
+    fast_path: bool = True
+    client_timeout_seconds: _Seconds = 30
 
     env_module: _CommaSeparated = []
     max_jobs: _Positive | None = None
@@ -52,6 +55,8 @@ class Settings(BaseSettings):
     max_restarts: int = Field(default=3, ge=0)
 
     max_body_bytes: _Positive = 16 * 2**20
+    max_unread_bytes: _Positive = 128 * 2**20
+    max_connections: _Positive = 10_000
     max_observations: _Positive = 10_000
     max_reply_numbers: _Positive = 5_000_000
     max_observation_values: _Positive = 4096
@@ -63,6 +68,13 @@ class Settings(BaseSettings):
     @classmethod
     def _split(cls, value: Any) -> Any:
         return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _ignore_service_link(cls, port: Any) -> Any:
+        # Kubernetes sets POLICYSERVE_PORT=tcp://ADDRESS:PORT in every pod, for a Service named policyserve.
+        is_link = isinstance(port, str) and port.startswith(("tcp://", "udp://", "sctp://"))
+        return cls.model_fields["port"].default if is_link else port
 
     @field_validator("home")
     @classmethod
@@ -111,7 +123,7 @@ class Settings(BaseSettings):
         # The umask also covers what SQLite and fsspec create later, and child processes inherit it.
         os.umask(0o077)
         self.home.mkdir(parents=True, exist_ok=True)
-        if self.home.stat().st_uid == os.getuid():
+        if sys.platform != "win32" and self.home.stat().st_uid == os.getuid():
             self.home.chmod(0o700)
 
     @property

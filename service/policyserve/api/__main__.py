@@ -1,29 +1,35 @@
-"""One API worker: `python -m policyserve.api SOCKET RUN_FOLDER PARENT`, which `policyserve serve` runs."""
+"""One API worker: `python -m policyserve.api SOCKET RUN_FOLDER NUMBER PARENT`, which `policyserve serve` runs."""
 
+import functools
 import gc
 import socket
 import sys
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 from policyserve.processes import configure_logging, die_with_parent
 from policyserve.settings import Settings
 
-_SHUTDOWN_SECONDS, _KEEP_ALIVE_SECONDS = 5, 75
+_SHUTDOWN_SECONDS = 5
 
 
-def main(descriptor: str, run_folder: str, parent: str) -> None:
+def main(descriptor: str, run_folder: str, number: str, parent: str) -> None:
     die_with_parent(int(parent))
     # Side processes import this module too, and need none of these.
     import uvicorn
 
     from policyserve.api.app import create_app
+    from policyserve.api.connection import Connection
+    from policyserve.api.connection_limits import KEEP_ALIVE_SECONDS, ConnectionLimits
     from policyserve.api.service import Service
-    from policyserve.api.shortcut import protocol_for
+    from policyserve.api.shortcut import Shortcut
 
     settings = Settings.load()
     configure_logging(settings.log_format)
-    service = Service(settings, Path(run_folder))
+    service = Service(settings, Path(run_folder), int(number))
+    shortcut = Shortcut(service) if settings.fast_path else None
+    protocol: Any = functools.partial(Connection, ConnectionLimits(settings), shortcut)
 
     class Server(uvicorn.Server):
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -34,7 +40,7 @@ def main(descriptor: str, run_folder: str, parent: str) -> None:
     config = uvicorn.Config(
         create_app(service),
         loop="uvloop",
-        http=protocol_for(service),
+        http=protocol,
         ws="none",
         lifespan="on",
         log_config=None,
@@ -42,7 +48,7 @@ def main(descriptor: str, run_folder: str, parent: str) -> None:
         proxy_headers=False,
         server_header=False,
         date_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
     )
     # Collections then skip all that was imported, and a batch's short-lived lists do not set one off.

@@ -1,6 +1,7 @@
 """What one API process holds."""
 
 import contextlib
+import functools
 import logging
 import shutil
 import threading
@@ -10,27 +11,31 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from policyserve.api.job_events import JobEvents
 from policyserve.api.meter import Disk, Meter
 from policyserve.api.policies import PolicyCache
 from policyserve.api.side_work import SideWork
 from policyserve.errors import Unavailable
-from policyserve.registry import trainers
+from policyserve.registry import trainers, version_numbers
 from policyserve.registry.database import RESERVE_BYTES, Database
 from policyserve.settings import Settings
 
 _log = logging.getLogger(__name__)
-_FOLLOW_SECONDS, _PUBLISH_SECONDS = 0.3, 1.0
+_FOLLOW_SECONDS, _PUBLISH_SECONDS, _PRUNE_SECONDS = 0.3, 1.0, 5.0
 
 
 class Service:
-    def __init__(self, settings: Settings, run_folder: Path) -> None:
+    def __init__(self, settings: Settings, run_folder: Path, worker: int) -> None:
         """`run_folder` belongs to one `serve`, and its name tells that service's trainer from any other."""
         self.settings = settings
         self.database = Database(settings.registry_url)
         self.policies = PolicyCache(self.database, settings.policy_cache_bytes)
-        self.meter = Meter(run_folder)
+        self.meter = Meter(
+            run_folder / f"worker-{worker}.json", functools.partial(version_numbers.existing, self.database)
+        )
         self.side_work = SideWork()
         self.closing = threading.Event()
+        self.job_events = JobEvents(self.database, self.policies, self.closing)
         self._name = run_folder.name
         self._ready = False
 
@@ -52,7 +57,11 @@ class Service:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        for chore in ((self.policies.refresh, _FOLLOW_SECONDS), (self.meter.publish, _PUBLISH_SECONDS)):
+        for chore in (
+            (self.policies.refresh, _FOLLOW_SECONDS),
+            (self.meter.publish, _PUBLISH_SECONDS),
+            (self.meter.prune, _PRUNE_SECONDS),
+        ):
             threading.Thread(target=self._repeat, args=chore, daemon=True).start()
         try:
             yield

@@ -1,19 +1,18 @@
 """Starting, watching, stopping and resuming jobs."""
 
-import asyncio
 import difflib
 import logging
 import time
-from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import BackgroundTasks, Header, Path, Query, Response
-from fastapi.sse import EventSourceResponse, format_sse_event
+from fastapi.sse import EventSourceResponse
 
+from policyserve.api.job_events import EventId
 from policyserve.api.routes import parameters
 from policyserve.api.routes.parameters import LARGEST_ID, Cursor, Limit
 from policyserve.api.service import Service, ServiceDependency
-from policyserve.errors import Conflict, InvalidInput, PolicyServeError, StorageFailure, Unavailable, brief
+from policyserve.errors import Conflict, InvalidInput, StorageFailure, brief
 from policyserve.registry import jobs, trainers
 from policyserve.snapshots import SnapshotStore
 from policyserve.spaces import Value
@@ -24,8 +23,7 @@ router = parameters.router("/v1", "jobs")
 _log = logging.getLogger(__name__)
 
 JobId = Annotated[int, Path(ge=0, le=LARGEST_ID)]
-_POLL_SECONDS, _KEEP_ALIVE_SECONDS, _VERDICT_SECONDS = 0.2, 1, 3
-_METRICS_AT_ONCE = 1000
+_POLL_SECONDS, _VERDICT_SECONDS = 0.05, 3
 
 
 class Resume(Value):
@@ -102,7 +100,7 @@ def resume_job(id: JobId, service: ServiceDependency, body: Resume | None = None
     # Only a trainer can tell whether the environment has changed. If none is free, `resume_refusal` says so later.
     started = time.monotonic()
     while time.monotonic() - started < (_VERDICT_SECONDS if job.owner else _VERDICT_SECONDS / 6):
-        time.sleep(_POLL_SECONDS / 4)
+        time.sleep(_POLL_SECONDS)
         decided, job = jobs.resume_verdict(service.database, id)
         if job.resume_refusal:
             raise Conflict(job.resume_refusal)
@@ -130,48 +128,22 @@ def delete_job(id: JobId, service: ServiceDependency, after_reply: BackgroundTas
 
 
 @router.get("/jobs/{id}/metrics")
-def job_metrics(
-    id: JobId, service: ServiceDependency, cursor: Cursor = None, limit: Limit = _METRICS_AT_ONCE
-) -> Page[Metric]:
+def job_metrics(id: JobId, service: ServiceDependency, cursor: Cursor = None, limit: Limit = 1000) -> Page[Metric]:
     """The learning curves, by step."""
     return jobs.metrics(service.database, id, cursor, limit)[1]
 
 
-@router.get("/jobs/{id}/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
-def job_events(
-    id: JobId, service: ServiceDependency, last_event_id: Annotated[int | None, Header(ge=0, le=LARGEST_ID)] = None
-) -> Response:
+@router.get(
+    "/jobs/{id}/events",
+    response_class=Response,
+    responses={200: {"content": {"text/event-stream": {}}}, 204: {"description": "The watcher has seen the job's end"}},
+)
+def job_events(id: JobId, service: ServiceDependency, last_event_id: Annotated[str, Header()] = "") -> Response:
     """`metric` events, whose id is their step, and a `job` event whenever the job changes, until it has ended."""
-    jobs.get(service.database, id)
-    return EventSourceResponse(_events(service, id, last_event_id), headers={"cache-control": "no-store"})
-
-
-async def _events(service: Service, job: int, after_step: int | None) -> AsyncIterator[bytes]:
-    def poll() -> tuple[Job, Page[Metric]]:
-        found = jobs.metrics(service.database, job, after_step, _METRICS_AT_ONCE)
-        if found[0].state in ENDED:
-            service.policies.refresh()
-        return found
-
-    sent, quiet_since = None, time.monotonic()
-    while not service.closing.is_set():
-        events = []
-        try:
-            view, metrics = await asyncio.to_thread(poll)
-        except Unavailable:
-            pass
-        except PolicyServeError:
-            return
-        else:
-            for metric in metrics.items:
-                events.append(format_sse_event(data_str=metric.model_dump_json(), event="metric", id=str(metric.step)))
-                after_step = metric.step
-            if view != sent and metrics.next is None:
-                events.append(format_sse_event(data_str=view.model_dump_json(), event="job"))
-                sent = view
-        if events or time.monotonic() - quiet_since > _KEEP_ALIVE_SECONDS:
-            yield b"".join(events) or b": waiting\n\n"
-            quiet_since = time.monotonic()
-        if sent is not None and sent.state in ENDED:
-            return
-        await asyncio.sleep(_POLL_SECONDS)
+    seen = EventId.parse(last_event_id)
+    job, unseen = jobs.metrics(service.database, id, seen.step, 1)
+    if seen.ended and job.state in ENDED and not unseen.items:
+        # An EventSource reconnects after every stream, until it gets this status.
+        return Response(status_code=204, headers={"cache-control": "no-store"})
+    unbuffered = {"cache-control": "no-store, no-transform", "x-accel-buffering": "no"}
+    return EventSourceResponse(service.job_events.stream(id, seen.step), headers=unbuffered)
