@@ -66,6 +66,10 @@ def input_leaves(policy: Signature) -> list[Leaf]:
     return policy.observations.leaves + ([policy.masks.leaf] if policy.masks else [])
 
 
+def required_leaves(policy: Signature) -> list[Leaf]:
+    return input_leaves(policy) if policy.metadata.requires_mask else policy.observations.leaves
+
+
 def output_leaves(policy: Signature) -> list[Leaf]:
     quantiles = Leaf.of_type("quantiles", (policy.heads, policy.metadata.quantiles or 1), "float32")
     return [policy.actions.leaf, quantiles] if policy.metadata.quantiles else [policy.actions.leaf]

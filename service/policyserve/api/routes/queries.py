@@ -10,10 +10,12 @@ from fastapi import APIRouter, Path
 from pydantic import BaseModel, Field
 
 from policyserve.api import inference
+from policyserve.api.policies import Served
 from policyserve.api.routes import parameters
 from policyserve.api.routes.parameters import Selector, documented_body
 from policyserve.api.service import Service, ServiceDependency
 from policyserve.errors import STATUS_CODES, Unavailable
+from policyserve.registry import version_numbers
 from policyserve.spaces import Value
 from policyserve.specs import Share
 from policyserve.views import View
@@ -117,6 +119,7 @@ class ModelMetadata(BaseModel):
     versions: list[str]
     platform: str = "onnx_onnxv1"
     inputs: list[Tensor]
+    """Those that are required. A discrete policy also takes an `action_mask` where it needs none."""
     outputs: list[Tensor]
 
 
@@ -160,13 +163,22 @@ def server_ready(service: ServiceDependency) -> dict[str, bool]:
     return {"ready": True}
 
 
+def _served(service: Service, reference: str) -> Served:
+    return service.policies.peek(reference) or service.policies.load(reference)
+
+
 def _metadata(service: Service, reference: str) -> ModelMetadata:
-    served = service.policies.peek(reference) or service.policies.load(reference)
+    served = _served(service, reference)
+    try:
+        numbers = version_numbers.of_model(service.database, served.labels[0])
+    except Unavailable:
+        # Clients read this before they query, and a loaded policy answers without the registry.
+        numbers = [served.version]
     return ModelMetadata.model_validate(
         {
             "name": served.labels[0],
-            "versions": [served.labels[1]],
-            "inputs": [inference.tensor_metadata(leaf) for leaf in inference.input_leaves(served.policy)],
+            "versions": [str(number) for number in numbers],
+            "inputs": [inference.tensor_metadata(leaf) for leaf in inference.required_leaves(served.policy)],
             "outputs": [inference.tensor_metadata(leaf) for leaf in inference.output_leaves(served.policy)],
         }
     )
@@ -184,7 +196,7 @@ def version_metadata(ref: Reference, n: Selector, service: ServiceDependency) ->
 
 @protocol.get("/models/{ref}/ready")
 def model_ready(ref: Reference, service: ServiceDependency) -> dict[str, Any]:
-    return {"name": _metadata(service, ref).name, "ready": True}
+    return {"name": _served(service, ref).labels[0], "ready": True}
 
 
 @protocol.get("/models/{ref}/versions/{n}/ready")
