@@ -9,11 +9,16 @@ import orjson
 from pydantic import BaseModel
 
 from policyserve.errors import STATUS_CODES, PolicyServeError, brief
+from policyserve.specs import NAME_PATTERN
 
 _log = logging.getLogger(__name__)
 
 _MOST_CAUSES, _LONGEST_DETAIL = 5, 2000
 _HEADERS = {401: [(b"www-authenticate", b"Bearer")], 413: [(b"connection", b"close")], 503: [(b"retry-after", b"1")]}
+PATTERNS_IN_WORDS = {
+    NAME_PATTERN: "up to 100 letters, digits, dots, dashes and underscores, the first a letter or a digit",
+    r"^[^\x00-\x1f\x7f]{1,200}$": "1 to 200 characters, with no line break, tab or other control character",
+}
 
 
 class Reply(NamedTuple):
@@ -59,6 +64,9 @@ def explain(causes: Sequence[Any]) -> str:
                 lines.append(f"{where}: unknown key; /docs lists the keys")
             case "missing":
                 lines.append(f"{where}: required, but missing")
+            case "string_pattern_mismatch":
+                rule = PATTERNS_IN_WORDS.get(cause["ctx"]["pattern"], "the form that /docs gives")
+                lines.append(f"{where}: expected {rule}, got {brief(cause['input'])}")
             case "value_error":
                 lines.append(f"{where}: {cause['msg'].removeprefix('Value error, ')}")
             case _:
