@@ -12,15 +12,24 @@ from tests.support.service import COMMAND, QUICK, Service, eventually, free_port
 
 TOKEN, QUERY_TOKEN, DASHBOARD = "all-powers-secret", "query-only-secret", "https://dashboard.example"
 OBSERVATION = {"observation": [0, 0, 0, 0]}
+LIMITS = {"max_body_bytes": 100_000, "max_reply_numbers": 1000, "policy_cache_bytes": 1}
+SETTINGS = {"token": TOKEN, "query_token": QUERY_TOKEN, "cors_origins": DASHBOARD, "log_format": "json"} | LIMITS
 
 
 @pytest.fixture(scope="module")
-def guarded(tmp_path_factory):
-    limits = {"max_body_bytes": 100_000, "max_reply_numbers": 1000, "policy_cache_bytes": 1}
-    settings = {"token": TOKEN, "query_token": QUERY_TOKEN, "cors_origins": DASHBOARD, "log_format": "json"} | limits
-    with Service(tmp_path_factory.mktemp("guarded") / "home", "--workers", 2, **settings) as service:
+def with_trainer(tmp_path_factory):
+    with Service(tmp_path_factory.mktemp("guarded") / "home", "--workers", 2, **SETTINGS) as service:
         service.train(env="CartPole-v1", model="m", steps=100, hyperparameters=QUICK)
         yield service
+
+
+@pytest.fixture(scope="module", params=["fast path", "no fast path"])
+def guarded(request, with_trainer):
+    if request.param == "fast path":
+        yield with_trainer
+    else:
+        with Service(with_trainer.home, "--no-trainer", "--workers", 2, fast_path=False, **SETTINGS) as service:
+            yield service
 
 
 def status(service, method, path, token=None, **options):
@@ -110,19 +119,20 @@ def test_the_log_is_json_without_tokens_and_the_home_is_private(guarded):
     assert all(not stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (guarded.home, guarded.home / "registry.db"))
 
 
-def test_without_tokens_web_pages_are_kept_out(service):
-    own = f"localhost:{service.port}"
+def test_without_tokens_web_pages_are_kept_out(api):
+    own = f"localhost:{api.port}"
     for headers, expected in (
         ({"host": own}, 200),
-        ({"host": f"[::1]:{service.port}"}, 200),
+        ({"host": f"[::1]:{api.port}"}, 200),
         ({"host": own, "origin": f"http://{own}"}, 200),
+        ({"host": own, "origin": f"https://{own}"}, 200),
         ({"host": "rebound.example"}, 403),
         ({"host": "127.0.0.1.rebound.example"}, 403),
         ({"origin": "https://page.example"}, 403),
         ({"origin": "http://localhost:1"}, 403),
         ({"origin": "null"}, 403),
     ):
-        assert service.http.get("/v1/models", headers=headers).status_code == expected, headers
+        assert api.http.get("/v1/models", headers=headers).status_code == expected, headers
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,8 @@ def create_app(service: Service) -> ASGIApp:
         title="policyserve",
         summary="Train reinforcement-learning policies, and query their actions and return distributions.",
         version=version("policyserve"),
+        # Relative to the document, so that /docs calls the right address under a proxy's path prefix.
+        servers=[{"url": "./"}],
         docs_url=None,
         redoc_url=None,
         lifespan=lifespan,

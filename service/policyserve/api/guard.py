@@ -64,5 +64,10 @@ class Guard:
             raise Forbidden(
                 "Host: without POLICYSERVE_TOKEN, the service answers only as localhost or a loopback address"
             )
-        if origin is not None and origin != b"http://" + host and not self._origins & {origin, b"*"}:
+        # The scheme is https where a proxy on this machine adds TLS.
+        if (
+            origin is not None
+            and origin not in (b"http://" + host, b"https://" + host)
+            and not self._origins & {origin, b"*"}
+        ):
             raise Forbidden("Origin: this web page may not call the service; list it in POLICYSERVE_CORS_ORIGINS")

@@ -14,6 +14,8 @@ from policyserve.errors import STATUS_CODES, InvalidInput, PolicyServeError, Una
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 _ERRORS = {status: error for error, status in STATUS_CODES.items()}
+# What a proxy answers while the service behind it is away.
+_ERRORS |= {502: Unavailable, 504: Unavailable}
 
 
 class Unreachable(Unavailable):
@@ -49,8 +51,11 @@ class Transport:
         headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {token.strip()}"} if token else {})
         # A proxy from the environment cannot reach this machine's loopback. Loading certificates takes 20 ms.
         local = base.host in ("127.0.0.1", "localhost", "::1")
-        plain = local and base.scheme == "http"
-        self._http = httpx.Client(headers=headers, timeout=timeout, trust_env=not local, verify=not plain)
+        try:
+            verify = False if local and base.scheme == "http" else httpx.create_ssl_context()
+        except OSError as error:
+            raise InvalidInput(f"SSL_CERT_FILE: expected a file of PEM certificates ({error})") from None
+        self._http = httpx.Client(headers=headers, timeout=timeout, trust_env=not local, verify=verify)
         self._locate = functools.lru_cache(maxsize=256)(lambda path: httpx.URL(self.url + path))
 
     def send(self, method: str, path: str, content: bytes | None = None, **options: Any) -> httpx.Response:
@@ -85,6 +90,8 @@ class Transport:
             raise self._unreachable(error) from error
 
     def _unreachable(self, error: httpx.TransportError) -> Unreachable:
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            return Unreachable(f"{self.url} is not trusted ({error}): set SSL_CERT_FILE to its authority's certificate")
         return Unreachable(
             f"no answer from {self.url} ({type(error).__name__}): start `policyserve serve`, or give another URL"
         )
