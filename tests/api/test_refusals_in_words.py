@@ -3,6 +3,8 @@ import re
 
 import pytest
 
+from policyserve.api.problems import PATTERNS_IN_WORDS
+
 NAME_RULE = "expected up to 100 letters, digits, dots, dashes and underscores, the first a letter or a digit, got 'a b'"
 
 
@@ -22,7 +24,5 @@ def test_a_bad_name_or_id_gets_the_rule_in_words(service, method, path, body, de
 
 
 def test_every_pattern_of_the_api_has_words(service):
-    from policyserve.api.problems import PATTERNS_IN_WORDS
-
     patterns = re.findall(r'"pattern":(".*?")', service.http.get("/openapi.json").text)
     assert set(map(json.loads, patterns)) == PATTERNS_IN_WORDS.keys()
