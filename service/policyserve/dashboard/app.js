@@ -1,8 +1,10 @@
 // Chooses the view from the URL's fragment, and asks for a token when the service wants one.
 
-import { access, hasToken, setToken, whenUnauthorized } from "./common/api.js";
+import { Address } from "./common/address.js";
+import { access, hasToken, setToken, whenUnauthorized, whenWaiting } from "./common/api.js";
 import { button, h, show } from "./common/dom.js";
-import { badge, card, field, form, notice, problem } from "./common/widgets.js";
+import { form } from "./common/forms.js";
+import { badge, card, field, notice, problem } from "./common/widgets.js";
 import { distributionsView } from "./distributions/view.js";
 import { jobView } from "./jobs/detail.js";
 import { newJobView } from "./jobs/form.js";
@@ -43,6 +45,11 @@ function showSession() {
   show(document.getElementById("session"), h("div", { class: "row" }, limited, forget));
 }
 
+function showWaiting(waiting) {
+  const words = "Waiting for the service. What is shown may be out of date.";
+  show(document.getElementById("waiting"), waiting && notice(words, "warning"));
+}
+
 function askForToken() {
   const refused = hasToken();
   setToken(null);
@@ -73,8 +80,8 @@ async function navigate() {
     if (signal.aborted) return;
     showSession();
     const manages = rights === "full";
-    const [given, search] = location.hash.replace(/^#\/?/, "").split("?");
-    const path = given || (manages ? "jobs" : "models");
+    const address = new Address(signal);
+    const path = address.path || (manages ? "jobs" : "models");
     const section = path.split("/")[0];
     const [pattern, view] = ROUTES.find(([candidate]) => candidate.test(path)) ?? [];
     markSection(section);
@@ -83,7 +90,7 @@ async function navigate() {
     } else if (section === "jobs" && !manages) {
       page.append(notice("The query token may not see or start jobs. That needs POLICYSERVE_TOKEN.", "warning"));
     } else {
-      await view({ page, signal, manages, id: pattern.exec(path)[1], query: new URLSearchParams(search) });
+      await view({ page, signal, manages, address, id: pattern.exec(path)[1] });
     }
   } catch (error) {
     page.append(problem(error), h("div", button("Try again", navigate)));
@@ -91,6 +98,7 @@ async function navigate() {
 }
 
 whenUnauthorized(askForToken);
+whenWaiting(showWaiting);
 addEventListener("hashchange", () => {
   scrollTo(0, 0);
   navigate();

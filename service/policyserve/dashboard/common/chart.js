@@ -1,84 +1,44 @@
-// Plotly, in the page's colours.
+// A chart that is redrawn as data arrive. It keeps colours, hiding and zoom with the things that they belong to.
 
-import { Refusal } from "./api.js";
-import { h, show, slot } from "./dom.js";
+import { button, h, show, slot } from "./dom.js";
+import { CONFIG, layoutOf, loadPlotly, palette, traceOf } from "./plotly.js";
 import { empty } from "./widgets.js";
 
-// The mode bar holds links to Plotly's own site.
-const CONFIG = { displayModeBar: false, showTips: false };
 const darkScheme = matchMedia("(prefers-color-scheme: dark)");
-const touchScreen = matchMedia("(pointer: coarse)");
-let loading = null;
-
-/** Plotly is megabytes of script, so the page is usable before the first chart asks for it. */
-function loadPlotly() {
-  loading ??= new Promise((resolve, reject) => {
-    const onerror = () => {
-      loading = null;
-      reject(new Refusal("The chart library could not be loaded."));
-    };
-    document.head.append(
-      h("script", { src: "assets/plotly/plotly.min.js", onload: () => resolve(window.Plotly), onerror }),
-    );
-  });
-  return loading;
-}
-
-function palette() {
-  const style = getComputedStyle(document.body);
-  const read = (name) => style.getPropertyValue(`--${name}`).trim();
-  const series = read("series").split(/\s+/);
-  const named = ["surface", "text", "muted", "line", "edge", "good"].map((name) => [name, read(name)]);
-  return { ...Object.fromEntries(named), font: style.fontFamily, series: (index) => series[index % series.length] };
-}
 
 export function faded(colour, opacity) {
   const channels = colour.match(/\w\w/g).map((pair) => parseInt(pair, 16));
   return `rgba(${channels.join(",")},${opacity})`;
 }
 
-/** Plotly reads tags and entities in its labels. */
-const asText = (label) => label?.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-
-function axis(colours, { title, ticktext, ...rest } = {}) {
-  return {
-    gridcolor: colours.line,
-    linecolor: colours.edge,
-    zeroline: false,
-    automargin: true,
-    // On a touch screen a drag has to scroll the page.
-    fixedrange: touchScreen.matches,
-    title: { text: asText(title), standoff: 8, font: { size: 12 } },
-    ticktext: ticktext?.map(asText),
-    ...rest,
-  };
-}
-
-function layoutOf(colours, { x, y, legend, ...rest }) {
-  return {
-    height: 300,
-    margin: { t: 8, r: 12, b: 40, l: 44 },
-    paper_bgcolor: colours.surface,
-    plot_bgcolor: colours.surface,
-    font: { family: colours.font, size: 12, color: colours.muted },
-    hoverlabel: { bgcolor: colours.surface, bordercolor: colours.edge, font: { color: colours.text }, namelength: -1 },
-    showlegend: true,
-    legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", traceorder: "normal", ...legend },
-    xaxis: axis(colours, { showline: true, ...x }),
-    yaxis: axis(colours, y),
-    // The user's zoom outlives new data, but not a change of what the axes measure.
-    uirevision: `${x?.title} ${y?.title}`,
-    ...rest,
-  };
-}
-
 export const verticalLine = (x, line) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line });
+
+const keyOf = (trace) => trace.key ?? trace.name;
+
+/** The place in the palette that the id points to, or the next one that is free. */
+function freePlace(id, taken, size) {
+  const places = Array.from({ length: size }, (_, offset) => (id + offset) % size);
+  return places.find((place) => !taken.includes(place)) ?? places[0];
+}
+
+/** Whether a figure shows the same things as before, with at most some points added. Only then does a zoom still fit. */
+function continues(before, after) {
+  const frame = ({ traces, x, y, shapes }) => JSON.stringify([traces.map(keyOf), x?.title, y?.title, shapes]);
+  const grew = (trace, index) =>
+    ["x", "y"].every((axis) => trace[axis].every((value, at) => value === after.traces[index][axis][at]));
+  return frame(before) === frame(after) && before.traces.every(grew);
+}
 
 export class Chart {
   #plot;
   #message = slot();
+  #unzoom = button("Reset zoom", () => this.#resetZoom(), { hidden: true });
   #figureOf = null;
+  #figure = null;
   #drawn = null;
+  #colourPlaces = new Map();
+  #hiddenKeys = new Set();
+  #zoomRevision = 1;
   #signal;
   #onPick;
 
@@ -87,7 +47,7 @@ export class Chart {
     this.#plot = h("div", { class: "chart", role: "img", "aria-label": label, hidden: true });
     this.#signal = signal;
     this.#onPick = onPick;
-    this.element = h("div", this.#message, this.#plot);
+    this.element = h("div", { class: "zoomable" }, this.#message, this.#plot, this.#unzoom);
     const resizes = new ResizeObserver(() => this.#drawn && this.#render());
     resizes.observe(this.element);
     darkScheme.addEventListener("change", () => this.#render(), { signal });
@@ -97,7 +57,10 @@ export class Chart {
     });
   }
 
-  /** `figureOf` turns the palette into {traces, x, y, ...layout}, and is asked again when the colours change. */
+  /**
+   * `figureOf` turns the palette into {traces, x, y, ...layout}, and is asked again when the colours change.
+   * `palette.of(id)` is the colour of a job or a version. A trace is known by its `key`, or else by its name.
+   */
   async draw(figureOf) {
     this.#figureOf = figureOf;
     await loadPlotly();
@@ -108,7 +71,45 @@ export class Chart {
   say(words) {
     this.#figureOf = null;
     this.#plot.hidden = true;
+    this.#forgetZoom();
     show(this.#message, words && empty(words));
+  }
+
+  #forgetZoom() {
+    if (!this.#unzoom.hidden) this.#zoomRevision += 1;
+    this.#unzoom.hidden = true;
+  }
+
+  #resetZoom() {
+    this.#forgetZoom();
+    return this.#render();
+  }
+
+  #compose(colours) {
+    const [before, now] = [this.#colourPlaces, new Map()];
+    const of = (id) => {
+      const taken = [...before.values(), ...now.values()];
+      now.set(id, now.get(id) ?? before.get(id) ?? freePlace(id, taken, colours.series.length));
+      return colours.series[now.get(id)];
+    };
+    this.#colourPlaces = now;
+    return this.#figureOf({ ...colours, of });
+  }
+
+  #noteHiding() {
+    this.#figure.traces.forEach((trace, index) => {
+      if (this.#plot.data[index].visible === "legendonly") this.#hiddenKeys.add(keyOf(trace));
+      else this.#hiddenKeys.delete(keyOf(trace));
+    });
+  }
+
+  #listen() {
+    this.#plot.on("plotly_restyle", () => this.#noteHiding());
+    this.#plot.on("plotly_doubleclick", () => setTimeout(() => this.#resetZoom()));
+    this.#plot.on("plotly_click", ({ points }) => this.#onPick?.(points[0].x));
+    this.#plot.on("plotly_relayout", (changes) => {
+      if (Object.keys(changes).some((name) => name.includes(".range"))) this.#unzoom.hidden = false;
+    });
   }
 
   async #render() {
@@ -116,15 +117,19 @@ export class Chart {
     show(this.#message);
     this.#plot.hidden = false;
     const colours = palette();
-    const { traces, ...layout } = this.#figureOf(colours);
+    const figure = this.#compose(colours);
+    if (this.#figure && !continues(this.#figure, figure)) this.#forgetZoom();
+    this.#figure = figure;
     const width = this.element.clientWidth;
     // Redrawing takes the hover label away, and most polls bring nothing new.
-    const content = JSON.stringify([traces, layout, width, colours]);
+    const content = JSON.stringify([figure, width, colours, this.#zoomRevision]);
     if (content === this.#drawn) return;
     const first = this.#drawn === null;
     this.#drawn = content;
-    const data = traces.map((trace) => ({ type: "scatter", ...trace, name: asText(trace.name) }));
-    await window.Plotly.react(this.#plot, data, layoutOf(colours, { ...layout, width }), CONFIG);
-    if (first && this.#onPick) this.#plot.on?.("plotly_click", ({ points }) => this.#onPick(points[0].x));
+    const { traces, ...layout } = figure;
+    const visibility = (trace) => (keyOf(trace) && this.#hiddenKeys.has(keyOf(trace)) ? "legendonly" : true);
+    const data = traces.map((trace) => traceOf({ ...trace, visible: visibility(trace) }));
+    await window.Plotly.react(this.#plot, data, layoutOf(colours, { ...layout, width }, this.#zoomRevision), CONFIG);
+    if (first && !this.#signal.aborted) this.#listen();
   }
 }

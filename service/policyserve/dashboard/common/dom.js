@@ -49,8 +49,3 @@ function update(old, fresh) {
     show(old, [...fresh.childNodes]);
   }
 }
-
-/** Puts a view's choices in the address, to be bookmarked or shared, without reloading the view. */
-export function remember(fragment) {
-  history.replaceState(null, "", fragment);
-}

@@ -2,11 +2,13 @@
 
 import { get } from "./api.js";
 import { button, h, show, slot } from "./dom.js";
+import { time } from "./format.js";
 import { problem } from "./widgets.js";
 
 export const BUSY_PAUSE = 1000;
 export const IDLE_PAUSE = 4000;
 const PAGE_SIZE = 20;
+const CURSOR_SEPARATOR = "*";
 
 /** Runs a task one at a time. Calls during a run cause one more run, so the newest state is always the last drawn. */
 export function coalesced(task) {
@@ -30,21 +32,24 @@ export function coalesced(task) {
 
 /**
  * Gives a function that runs `draw` now, and again after the pause that `draw` gives, for as long as the view lasts.
- * A failure shows at the top of the page, above what was last drawn.
+ * A failure shows at the top of the page. What was last drawn stays beneath it, greyed and with its time.
  */
 export function keepFresh({ page, signal }, draw) {
   const trouble = slot();
   page.prepend(trouble);
   let timer;
+  let drawnAt = null;
   const refresh = coalesced(async () => {
     clearTimeout(timer);
     if (signal.aborted) return;
     let pause = BUSY_PAUSE;
     try {
       pause = (await draw()) ?? IDLE_PAUSE;
+      drawnAt = new Date();
       show(trouble);
     } catch (error) {
-      show(trouble, problem(error));
+      const age = drawnAt && h("p", { class: "outdated" }, `What is shown below is from ${time(drawnAt)}.`);
+      show(trouble, problem(error), age);
       if (error.status === 404) return;
     }
     timer = setTimeout(() => document.hidden || refresh(), pause);
@@ -53,30 +58,37 @@ export function keepFresh({ page, signal }, draw) {
   return refresh;
 }
 
-/** Walks a list by its cursors, which only lead forwards. */
+/** Walks a list by its cursors. They only lead forwards, so the address keeps all that led to the present page. */
 export class Pager {
-  #cursors = [];
+  #path;
+  #address;
+  #onTurn;
 
-  constructor(path, onTurn) {
-    this.path = path;
-    this.onTurn = onTurn;
+  constructor(path, address, onTurn) {
+    this.#path = path;
+    this.#address = address;
+    this.#onTurn = onTurn;
+  }
+
+  #keep(cursors) {
+    this.#address.set({ after: cursors.join(CURSOR_SEPARATOR) });
   }
 
   rewind() {
-    this.#cursors = [];
+    this.#keep([]);
   }
 
   /** The present page's items, and the buttons that leave it. */
   async load(parameters) {
-    const trail = this.#cursors;
-    const { items, next } = await get(this.path, { ...parameters, cursor: trail.at(-1), limit: PAGE_SIZE });
+    const trail = this.#address.get("after")?.split(CURSOR_SEPARATOR) ?? [];
+    const { items, next } = await get(this.#path, { ...parameters, cursor: trail.at(-1), limit: PAGE_SIZE });
     if (!items.length && trail.length) {
-      this.#cursors = trail.slice(0, -1);
+      this.#keep(trail.slice(0, -1));
       return this.load(parameters);
     }
     const turnTo = (cursors) => () => {
-      this.#cursors = cursors;
-      this.onTurn();
+      this.#keep(cursors);
+      this.#onTurn();
     };
     const buttons = h(
       "div",

@@ -1,8 +1,10 @@
 // The parts that views are made of.
 
 import { Refusal } from "./api.js";
-import { button, h, show, slot } from "./dom.js";
+import { h } from "./dom.js";
 
+const LONGEST_UNBROKEN = 20;
+const MOST_COLUMNS_ON_A_PHONE = 4;
 let fieldsMade = 0;
 
 export const badge = (text, tone) => h("span", { class: "badge", "data-tone": tone }, text);
@@ -32,14 +34,30 @@ export function facts(pairs, size = "") {
   return h("dl", { class: `facts ${size}` }, entries);
 }
 
-/** A column is {title, cell, kind, help}. Its kind may be "number", and "secondary" to be left out on a phone. */
+function tableCell({ title, cell, kind = "" }, item) {
+  const element = h("td", { class: kind, "data-title": title }, cell(item));
+  element.classList.toggle("wraps", !/number|buttons/.test(kind) && element.textContent.length > LONGEST_UNBROKEN);
+  return element;
+}
+
+/**
+ * A column is {title, cell, kind, help}. Its kind may be "number", "buttons", and "secondary" to be left out on a phone.
+ * Long texts wrap, and on a narrow screen the rows of a wide table do, so that no column goes out of view.
+ */
 export function table(columns, items, keyOf) {
   const shown = columns.filter(Boolean);
   const titles = shown.map(({ title, kind, help }) => h("th", { class: kind, title: help, scope: "col" }, title));
-  const cells = (item) => shown.map(({ cell, kind }) => h("td", { class: kind }, cell(item)));
+  const cells = (item) => shown.map((column) => tableCell(column, item));
   const rows = items.map((item) => h("tr", { "data-key": keyOf?.(item) }, cells(item)));
-  return h("div", { class: "scrolls" }, h("table", h("thead", h("tr", titles)), h("tbody", rows)));
+  const primary = shown.filter(({ kind }) => !kind?.includes("secondary"));
+  const wide = primary.length > MOST_COLUMNS_ON_A_PHONE || shown.some(({ kind }) => kind === "buttons");
+  const element = h("table", { class: wide && "wide" }, h("thead", h("tr", titles)), h("tbody", rows));
+  return h("div", { class: "scrolls" }, element);
 }
+
+/** Fields that most users leave alone. A form opens the section where one of them is wrong. */
+export const foldedFields = (title, ...content) =>
+  h("details", h("summary", title), h("div", { class: "stack" }, content));
 
 export function field(label, control, help) {
   control.id = `field-${++fieldsMade}`;
@@ -62,66 +80,7 @@ export const suggestions = (id, values) =>
     values.map((value) => h("option", { value })),
   );
 
+export const textInput = (attributes) => h("input", { autocomplete: "off", autocapitalize: "off", ...attributes });
 export const numberInput = (attributes) => h("input", { type: "number", ...attributes });
 export const jsonInput = (attributes) =>
   h("textarea", { rows: 2, spellcheck: "false", autocapitalize: "off", ...attributes });
-
-/** What was typed, as its type of control implies, or undefined where nothing was. */
-export function valueOf(control) {
-  const text = control.value.trim();
-  if (text === "") return undefined;
-  if (control.type === "number") return Number(text);
-  if (control.type !== "textarea") return text;
-  try {
-    return JSON.parse(text);
-  } catch (error) {
-    throw new Refusal(`${control.labels[0].textContent}: expected JSON. ${error.message}`);
-  }
-}
-
-/** A form that cannot be sent twice at once, and shows why its action failed. */
-export function form({ submit, action, cancel }, ...content) {
-  const outcome = slot();
-  const send = h("button", { class: "primary" }, submit);
-  async function onsubmit(event) {
-    event.preventDefault();
-    send.disabled = true;
-    show(outcome);
-    try {
-      await action();
-    } catch (error) {
-      show(outcome, problem(error));
-    }
-    send.disabled = false;
-  }
-  const buttons = h("div", { class: "row end" }, cancel && button("Cancel", cancel), send);
-  return h("form", { class: "stack", onsubmit }, content, outcome, buttons);
-}
-
-function openDialog(title, contentFor) {
-  const close = () => dialog.remove();
-  const dialog = h("dialog", { "aria-label": title, onclose: close });
-  dialog.append(
-    h(
-      "div",
-      { class: "stack" },
-      h("h2", title),
-      contentFor(() => dialog.close()),
-    ),
-  );
-  // Inside the page, so that leaving the page dismisses it.
-  document.querySelector("main").append(dialog);
-  dialog.showModal();
-}
-
-/** Asks before acting. The dialog stays open if the action fails. */
-export function confirmFirst({ title, submit, action }, ...content) {
-  openDialog(title, (close) => form({ submit, cancel: close, action: () => action().then(close) }, content));
-}
-
-/** A button that acts at once, and says so if it could not. */
-export function actionButton(label, action) {
-  const report = (error) =>
-    openDialog(`${label} failed`, (close) => [problem(error), h("div", { class: "row end" }, button("Close", close))]);
-  return button(label, () => action().catch(report));
-}

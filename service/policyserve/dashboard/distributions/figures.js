@@ -1,7 +1,6 @@
 // The two charts: each action's return distribution, and the returns along the stored episode.
 
 import { faded, verticalLine } from "../common/chart.js";
-import { shorten } from "../common/format.js";
 
 const SAMPLES = 120;
 const RIDGE_HEIGHT = 0.78;
@@ -40,11 +39,28 @@ function ridge(entry, base, colour, leastWidth) {
 
 const legendEntry = (name, style) => ({ name, x: [null], y: [null], mode: "markers", ...style });
 
-/** `entries` are distributions with their `label`, `version`, `layer` and whether they are `chosen`. */
-export function distributionsFigure(entries, labels, followed, colours) {
-  const baseOf = (entry) => labels.length - 1 - labels.indexOf(entry.label);
-  const colourOf = (entry) => colours.series(entry.layer);
-  const ends = [...entries.flatMap(({ quantiles }) => [quantiles[0], quantiles.at(-1)]), followed ?? entries[0].mean];
+/** It stands on the ridge of the action that was taken, and on no other. */
+function followedLine({ followed, version }, base, colours) {
+  return {
+    name: `followed v${version}'s action`,
+    x: [followed, followed],
+    y: [base - 0.1, base + RIDGE_HEIGHT + 0.1],
+    // Plotly leaves room around markers but not around lines, and this one may be the outermost.
+    mode: "lines+markers",
+    marker: { opacity: 0 },
+    line: { color: colours.text, width: 2, dash: "dot" },
+    hoverinfo: "x",
+  };
+}
+
+/**
+ * `entries` are distributions with their `row`, `version`, `layer`, whether they are `chosen`, and the return that
+ * `followed`, or null. `labels` name the rows.
+ */
+export function distributionsFigure(entries, labels, colours) {
+  const baseOf = ({ row }) => labels.length - 1 - row;
+  const colourOf = (entry) => colours.series[entry.layer];
+  const ends = entries.flatMap(({ quantiles, followed, mean }) => [quantiles[0], quantiles.at(-1), followed ?? mean]);
   const leastWidth = (Math.max(...ends) - Math.min(...ends) || 1) / 250;
   const marks = MARKS.map(({ key, symbol, size }) => ({
     x: entries.map((entry) => entry[key]),
@@ -52,18 +68,10 @@ export function distributionsFigure(entries, labels, followed, colours) {
     customdata: entries.map(({ version }) => version),
     mode: "markers",
     marker: { symbol, size, color: entries.map(colourOf), line: { color: colours.surface, width: 1 } },
-    hovertemplate: `v%{customdata} ${key === "cvar" ? "CVaR" : key}: %{x:.4~g}<extra></extra>`,
+    hovertemplate: `v%{customdata} ${key === "cvar" ? "CVaR" : key}: %{x}<extra></extra>`,
     showlegend: false,
   }));
   const layers = [...new Map(entries.map((entry) => [entry.layer, entry])).values()];
-  const outcome = {
-    name: "followed",
-    // Plotly leaves room around markers but not around lines, and this one may be the outermost.
-    mode: "lines+markers",
-    marker: { opacity: 0 },
-    line: { color: colours.text, width: 1.5, dash: "dot" },
-  };
-  const range = [-0.25, labels.length - 0.1];
   return {
     traces: [
       ...entries.map((entry) => ridge(entry, baseOf(entry), colourOf(entry), leastWidth)),
@@ -74,15 +82,15 @@ export function distributionsFigure(entries, labels, followed, colours) {
       ...MARKS.map(({ key, symbol, size }) =>
         legendEntry(key === "cvar" ? "CVaR" : key, { marker: { symbol, size, color: colours.muted } }),
       ),
-      ...(followed === null ? [] : [{ ...outcome, x: [followed, followed], y: range, hoverinfo: "x" }]),
+      ...entries.filter(({ followed }) => followed !== null).map((entry) => followedLine(entry, baseOf(entry), colours)),
     ],
     x: { title: "Discounted return" },
     y: {
       title: "Action",
-      range,
+      range: [-0.25, labels.length - 0.1],
       fixedrange: true,
-      tickvals: labels.map((label) => baseOf({ label })),
-      ticktext: labels.map((label) => `${shorten(label, 16)} `),
+      tickvals: labels.map((_, row) => baseOf({ row })),
+      ticktext: labels.map((label) => `${label} `),
     },
     legend: { itemclick: false, itemdoubleclick: false },
     height: Math.max(300, 90 + 45 * labels.length),
@@ -98,16 +106,16 @@ export function episodeFigure(steps, at, colours) {
     y: steps.map((step) => step[key]),
     mode: steps.length > 1 ? "lines" : "markers",
     line,
-    yhoverformat: ".4~g",
   });
-  const colour = colours.series(0);
+  const colour = colours.series[0];
   const edge = (key) => ({ ...series(key, key, { color: colour, width: 0 }), showlegend: false });
   const band = [edge("p10"), { ...edge("p90"), fill: "tonexty", fillcolor: faded(colour, 0.16) }];
+  const followed = series("realised_return", "followed", { color: colours.text, width: 1.5, dash: "dot" });
   return {
     traces: [
       ...(steps[0].p10 === null ? [] : band),
       series("mean", steps[0].p10 === null ? "predicted" : "predicted, with 80% band", { color: colour, width: 2 }),
-      series("realised_return", "followed", { color: colours.text, width: 1.5, dash: "dot" }),
+      ...(steps.some((step) => step.realised_return !== null) ? [followed] : []),
     ],
     x: { title: "Step", tickformat: "d", dtick: steps.length < 8 ? 1 : undefined },
     y: { title: "Discounted return" },

@@ -1,10 +1,8 @@
 // What the policy is asked: an observation from the stored episode or from the keyboard, and the query's options.
 
-import { Chart } from "../common/chart.js";
-import { h, show, slot } from "../common/dom.js";
-import { action, json, number } from "../common/format.js";
-import { card, field, fields, hint, jsonInput, numberInput, select, valueOf } from "../common/widgets.js";
-import { episodeFigure } from "./figures.js";
+import { json } from "../common/format.js";
+import { valueOf } from "../common/forms.js";
+import { card, field, fields, jsonInput, numberInput } from "../common/widgets.js";
 
 const DEFAULT_ALPHA = 0.1;
 const TYPING_PAUSE = 300;
@@ -18,42 +16,38 @@ function everyActionAllowed({ n, nvec }) {
   return Array(count).fill(true);
 }
 
+const maskText = (step) => (step?.action_mask ? json(step.action_mask) : "");
+
+/** Its fields are made once, and change only when the user types in them or picks a step. */
 export class Question {
-  #observation = jsonInput({ rows: 3, oninput: () => this.#typed(true) });
-  #mask = jsonInput({ placeholder: "optional: true or false for each action", oninput: () => this.#typed(true) });
-  #candidates = jsonInput({ oninput: () => this.#typed(false) });
-  #alpha = numberInput({ min: 0, max: 1, step: "any", placeholder: DEFAULT_ALPHA, oninput: () => this.#typed(false) });
-  #rule = select(RULES, { onchange: () => this.#onChange() });
-  #slider = h("input", { type: "range", min: 0, value: 0, oninput: () => this.#goTo(this.#slider.valueAsNumber) });
-  #caption = slot();
-  #steps;
-  #chart;
+  #observation = jsonInput({ rows: 3, oninput: () => this.#typed(null) });
+  #mask = jsonInput({ placeholder: "optional: true or false for each action", oninput: () => this.#typed() });
+  #candidates = jsonInput({ oninput: () => this.#typed() });
+  #alpha = numberInput({ min: 0, max: 1, step: "any", placeholder: DEFAULT_ALPHA, oninput: () => this.#typed() });
+  #rule;
+  #model;
+  #address;
   #onChange;
   #typing;
+  #steps = null;
 
-  /** The stored step that the fields hold, or null once they were edited. */
+  /** The step of the present episode whose observation the fields hold, or null. */
   step = null;
 
-  /** `earlier` is the question from before the versions changed, whose place and options carry over. */
-  constructor({ model, versions, steps, signal, onChange, earlier }) {
-    this.#steps = steps;
+  constructor(model, address, onChange) {
+    this.#model = model;
+    this.#address = address;
     this.#onChange = onChange;
-    this.#chart = new Chart("Returns along the stored episode", signal, (step) => this.#goTo(step));
-    this.#slider.max = steps.length - 1;
-    this.#observation.value = json(model.example_observation);
-    if (versions.some(({ requires_mask }) => requires_mask))
-      this.#mask.value = json(everyActionAllowed(model.action_space));
-    if (steps.length) this.#fill(0);
-    if (earlier) this.#continueFrom(earlier);
+    this.#rule = address.select("choose", RULES, onChange);
+    this.#observation.value = address.get("observation") ?? "";
+    this.#mask.value = address.get("mask") ?? "";
+    this.#candidates.value = address.get("candidates") ?? "";
+    this.#alpha.value = address.get("alpha") ?? "";
 
     const discrete = model.algorithm === "qrdqn";
-    if (!discrete)
-      this.#candidates.placeholder = `optional, such as ${json([model.action_space.low, model.action_space.high])}`;
-    const episode = steps.length
-      ? [this.#chart.element, field("Step", this.#slider), this.#caption]
-      : hint("No environment evaluated this version, so it has no stored episode.");
-    this.episodeCard = card("Stored episode", [], episode);
-    this.fieldsCard = card(
+    const { low, high } = model.action_space;
+    if (!discrete) this.#candidates.placeholder = `optional, such as ${json([low, high])}`;
+    this.element = card(
       "Query",
       [],
       field("Observation, as JSON", this.#observation),
@@ -62,53 +56,52 @@ export class Question {
     );
   }
 
-  #continueFrom(earlier) {
-    this.#candidates.value = earlier.#candidates.value;
-    this.#alpha.value = earlier.#alpha.value;
-    this.#rule.value = earlier.#rule.value;
-    if (earlier.step && this.#steps.length) return this.#fill(Math.min(earlier.step.step, this.#steps.length - 1));
-    this.step = null;
-    this.#observation.value = earlier.#observation.value;
-    this.#mask.value = earlier.#mask.value || this.#mask.value;
+  /** The observation stays. It counts as a step of the new episode only where that has the very same one there. */
+  useEpisode(steps, requiresMask) {
+    const first = this.#steps === null;
+    this.#steps = steps;
+    if (first && !this.#observation.value) {
+      this.step = steps[this.#address.get("step")] ?? steps[0] ?? null;
+      this.#observation.value = json(this.step ? this.step.observation : this.#model.example_observation);
+      this.#mask.value ||= maskText(this.step);
+    } else {
+      const twin = steps[this.step?.step];
+      this.step = twin && json(twin.observation) === this.#observation.value ? twin : null;
+    }
+    if (requiresMask) this.#mask.value ||= json(everyActionAllowed(this.#model.action_space));
+    if (!first) this.#remember();
   }
 
-  #fill(index) {
+  goTo(index) {
     this.step = this.#steps[index];
-    this.#slider.value = index;
     this.#observation.value = json(this.step.observation);
-    if (this.step.action_mask) this.#mask.value = json(this.step.action_mask);
-  }
-
-  #goTo(index) {
-    this.#fill(index);
+    if (this.step.action_mask) this.#mask.value = maskText(this.step);
+    this.#remember();
     this.#onChange();
   }
 
-  #typed(leavesEpisode) {
-    if (leavesEpisode) this.step = null;
+  #typed(step = this.step) {
+    this.step = step;
+    this.#remember();
     clearTimeout(this.#typing);
     this.#typing = setTimeout(this.#onChange, TYPING_PAUSE);
   }
 
-  get byRisk() {
-    return this.#rule.value === "cvar";
+  #remember() {
+    this.#address.set({
+      step: this.step?.step,
+      observation: this.step ? null : this.#observation.value,
+      mask: this.#mask.value === maskText(this.step) ? null : this.#mask.value,
+      candidates: this.#candidates.value,
+      alpha: this.#alpha.value,
+    });
   }
 
-  /** The body of a query, and the candidate actions apart. It throws where a field is not JSON. */
+  /** The body of a query, and apart from it the candidate actions and the step. It throws where a field is not JSON. */
   read() {
     const alpha = valueOf(this.#alpha);
-    const risk = this.byRisk ? { alpha: alpha ?? DEFAULT_ALPHA } : undefined;
+    const risk = this.#rule.value === "cvar" ? { alpha: alpha ?? DEFAULT_ALPHA } : undefined;
     const body = { observation: valueOf(this.#observation), action_mask: valueOf(this.#mask), alpha, risk };
-    return { body, candidates: valueOf(this.#candidates) };
-  }
-
-  async drawEpisode() {
-    const { step } = this;
-    if (!this.#steps.length) return;
-    const words = step
-      ? `At step ${step.step} it took action ${action(step.action)} for a reward of ${number(step.reward)}.`
-      : "This is your own observation. Move the slider to return to the episode.";
-    show(this.#caption, hint(words));
-    await this.#chart.draw((colours) => episodeFigure(this.#steps, step?.step ?? null, colours));
+    return { body, candidates: valueOf(this.#candidates), step: this.step };
   }
 }

@@ -2,30 +2,29 @@
 
 import { getAll } from "../common/api.js";
 import { Chart, faded } from "../common/chart.js";
-import { card, select } from "../common/widgets.js";
+import { card } from "../common/widgets.js";
 import { hasEnded, unitOf } from "./parts.js";
 
 const MEASURES = { evaluation_return: "Evaluation return", train_return: "Training return", loss: "Loss" };
 const CLOCKS = { step: "By step", train_seconds: "By training time" };
 const MOST_MARKERS = 60;
 
-function line(points, clock, measure, name, colour) {
+function line(points, clock, measure, colour) {
   const known = points.filter((point) => point[measure] !== null);
   return {
-    name,
     x: known.map((point) => point[clock]),
     y: known.map((point) => point[measure]),
+    // Many whiskers would hide the curve. Unseen, they still give the hover label its standard error.
     error_y: {
       array: known.map((point) => point[`${measure}_standard_error`] ?? null),
-      visible: measure === "evaluation_return" && known.length <= MOST_MARKERS,
-      color: colour,
+      visible: measure === "evaluation_return",
+      color: known.length > MOST_MARKERS ? "transparent" : colour,
       thickness: 1,
       width: 0,
     },
     mode: known.length > MOST_MARKERS ? "lines" : "lines+markers",
     line: { color: colour, width: 2 },
     marker: { size: 5 },
-    yhoverformat: ".4~g",
   };
 }
 
@@ -38,22 +37,27 @@ function targetLine(y, colours) {
 export class Curves {
   #jobs = [];
   #loaded = new Map();
-  #measure = select(Object.entries(MEASURES), { "aria-label": "Measure", onchange: () => this.#draw() });
-  #clock = select(Object.entries(CLOCKS), { "aria-label": "Horizontal axis", onchange: () => this.#draw() });
+  #address;
+  #measure;
+  #clock;
   #chart;
 
-  constructor(signal) {
+  constructor({ address, signal }) {
+    const redraw = () => this.#draw();
+    this.#address = address;
+    this.#measure = address.select("measure", Object.entries(MEASURES), redraw, { "aria-label": "Measure" });
+    this.#clock = address.select("by", Object.entries(CLOCKS), redraw, { "aria-label": "Horizontal axis" });
     this.#chart = new Chart("Learning curves", signal);
     this.element = card("Learning curves", [this.#measure, this.#clock], this.#chart.element);
   }
 
   async follow(jobs) {
     const curves = await Promise.all(jobs.map((job) => this.#load(job)));
-    const first = !this.#jobs.length;
+    const undecided = !this.#jobs.length && !this.#address.get("measure");
     this.#loaded = new Map(curves.map((curve) => [curve.job.id, curve]));
     this.#jobs = jobs;
     // Without an environment there are no returns to show.
-    if (first && jobs.length && jobs.every((job) => job.env === null)) this.#measure.value = "loss";
+    if (undecided && jobs.length && jobs.every((job) => job.env === null)) this.#measure.value = "loss";
     await this.#draw();
   }
 
@@ -69,14 +73,18 @@ export class Curves {
   #traces(colours) {
     const [measure, clock] = [this.#measure.value, this.#clock.value];
     const curves = [...this.#loaded.values()];
-    if (curves.length === 1 && measure === "evaluation_return") {
-      const { points } = curves[0];
-      const training = line(points, clock, "train_return", "training, with exploration", faded(colours.muted, 0.45));
-      return [{ ...training, mode: "lines" }, line(points, clock, measure, "evaluation", colours.series(0))];
-    }
-    return curves.map(({ job, points }, index) =>
-      line(points, clock, measure, `#${job.id} ${job.model}`, colours.series(index)),
-    );
+    const lines = curves.map(({ job, points }) => ({
+      ...line(points, clock, measure, colours.of(job.id)),
+      key: `job ${job.id}`,
+      name: `#${job.id} ${job.model}`,
+    }));
+    if (curves.length > 1 || measure !== "evaluation_return") return lines;
+    const [{ job, points }] = curves;
+    const training = line(points, clock, "train_return", faded(colours.muted, 0.45));
+    return [
+      { ...training, key: `training of job ${job.id}`, name: "training, with exploration", mode: "lines" },
+      { ...lines[0], name: "evaluation" },
+    ];
   }
 
   #draw() {

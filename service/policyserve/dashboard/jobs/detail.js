@@ -1,17 +1,50 @@
 // One job: how far it is, its curves, why it failed, and the values it runs with.
 
-import { get, withQuery } from "../common/api.js";
+import { get, modelPath, nullIfMissing, withQuery } from "../common/api.js";
 import { h, link, show, slot } from "../common/dom.js";
-import { algorithm, count, duration, json, NOTHING, number, time, withError } from "../common/format.js";
+import { algorithm, count, duration, json, number, time, versionName, withError } from "../common/format.js";
 import { keepFresh } from "../common/live.js";
-import { card, facts, heading, notice, row } from "../common/widgets.js";
+import { card, facts, heading, hint, notice, row } from "../common/widgets.js";
+import { jobButtons } from "./buttons.js";
 import { Curves } from "./curves.js";
-import { hasEnded, jobButtons, pauseFor, progress, stateBadge, unitOf } from "./parts.js";
+import { hasEnded, missedTarget, pauseFor, progress, stateBadge, unitOf } from "./parts.js";
 
-function summary(job) {
+const WINNER =
+  "The best version is the one that won on fresh seeds. Its return may lie below the curve's highest points, " +
+  "which are partly luck.";
+const UNSCORED =
+  "No environment scored this job, so none of its versions is called best. The estimate is the version's own " +
+  "prediction. To serve it, promote it on the model's page.";
+
+const versionLink = ({ model }, version) => link(withQuery("#/distributions", { model, version }), versionName(version));
+
+/** What a job without an environment has to show in place of a best version. */
+async function lastVersionOf(job) {
+  const newest = { job: job.id, order: "newest", limit: 1 };
+  return (await get(`${modelPath(job.model)}/versions`, newest).catch(nullIfMissing))?.items[0];
+}
+
+function scores(job) {
+  if (job.best_version === null) return [["Best version", hasEnded(job) ? "none was scored" : "none yet"]];
+  return [
+    ["Best version", versionLink(job, job.best_version)],
+    ["Best return", withError(job, "best_return")],
+    job.test_return !== null && ["Test return", withError(job, "test_return")],
+  ];
+}
+
+function estimates(job, last) {
+  if (!last) return [["Last version", hasEnded(job) ? "none" : "none yet"]];
+  return [
+    ["Last version", versionLink(job, last.version)],
+    last.estimate && ["Estimated return", withError(last.estimate, "predicted_return")],
+    last.estimate && ["Logged return", withError(last.estimate, "logged_return")],
+  ];
+}
+
+function summary(job, results) {
   // The model does not exist before the job has started, nor after it failed with nothing to show.
   const hasModel = job.best_version !== null || job.source === "experience";
-  const best = withQuery("#/distributions", { model: job.model, version: job.best_version });
   return facts([
     ["Model", hasModel ? link(`#/models/${job.model}`, job.model) : job.model],
     [unitOf(job), progress(job)],
@@ -19,12 +52,15 @@ function summary(job) {
       "Environment steps",
       `${count(job.environment_steps)} of at most ${count(job.max_environment_steps)}`,
     ],
-    ["Best version", job.best_version === null ? NOTHING : link(best, `v${job.best_version}`)],
-    ["Best return", withError(job, "best_return")],
-    ["Test return", withError(job, "test_return")],
+    ...results,
     job.target_return !== null && ["Target", number(job.target_return) + (job.target_reached ? ", reached" : "")],
     ["Training time", duration(job.train_seconds)],
   ]);
+}
+
+function shortfall(job) {
+  const used = `It used all its ${unitOf(job).toLowerCase()}`;
+  return notice(`${used} without confirming its target of ${number(job.target_return)} on fresh seeds.`, "warning");
 }
 
 function failure(job) {
@@ -67,14 +103,17 @@ function record(job) {
 
 export async function jobView(view) {
   const [above, below] = [slot(), slot()];
-  const curves = new Curves(view.signal);
+  const curves = new Curves(view);
   const leave = () => location.assign("#/jobs");
   const refresh = keepFresh(view, async () => {
     const job = await get(`jobs/${view.id}`);
+    const scored = job.env !== null;
+    const results = scored ? scores(job) : estimates(job, await lastVersionOf(job));
     show(
       above,
       heading(row(h("h1", `Job ${job.id}`), stateBadge(job)), jobButtons(job, refresh, leave)),
-      card(null, [], summary(job)),
+      card(null, [], summary(job, results), job.state === "succeeded" && hint(scored ? WINNER : UNSCORED)),
+      missedTarget(job) && shortfall(job),
       job.error && failure(job),
       job.resume_refusal && job.resume_refusal !== job.error && notice(job.resume_refusal, "warning"),
       job.state === "queued" && notice("It starts when a trainer has room for it."),

@@ -1,8 +1,19 @@
 // The form that starts a job. It checks little: the API's own words say what is wrong.
 
-import { getAll, send } from "../common/api.js";
+import { create, getAll } from "../common/api.js";
 import { h } from "../common/dom.js";
-import { card, field, fields, form, jsonInput, numberInput, select, suggestions, valueOf } from "../common/widgets.js";
+import { form, valueOf } from "../common/forms.js";
+import {
+  card,
+  field,
+  fields,
+  foldedFields,
+  jsonInput,
+  numberInput,
+  select,
+  suggestions,
+  textInput,
+} from "../common/widgets.js";
 
 const SOURCES = [
   ["environment", "An environment"],
@@ -17,8 +28,11 @@ const PRESETS = [
   ["default", "default"],
   ["paper", "paper"],
 ];
-
-const textInput = (attributes) => h("input", { autocomplete: "off", autocapitalize: "off", ...attributes });
+const TIME_LIMITS = [
+  ["", "From the observation"],
+  ["ends", "Ends the task"],
+  ["cuts", "Cuts a task that goes on"],
+];
 
 /** A control's name is its place in the request, such as `evaluation.every`. */
 function requestFrom(element) {
@@ -33,7 +47,8 @@ function requestFrom(element) {
 
 function advancedFields() {
   const automatic = (name) => numberInput({ name: `evaluation.${name}`, min: 1, placeholder: "automatic" });
-  const content = [
+  return foldedFields(
+    "Advanced",
     fields(
       field("Algorithm", select(ALGORITHMS, { name: "algorithm" })),
       field("Preset", select(PRESETS, { name: "preset" })),
@@ -44,21 +59,32 @@ function advancedFields() {
       field("Episodes to evaluate", automatic("episodes")),
       field("Cap on an episode", automatic("max_steps")),
     ),
+    fields(
+      field(
+        "Most environment steps",
+        numberInput({ name: "max_environment_steps", min: 1, placeholder: "three times the steps" }),
+        "Training, evaluating and settling together.",
+      ),
+      field(
+        "Time limit",
+        select(TIME_LIMITS, { name: "time_limit" }),
+        "By default it ends the task if the observation has a clock.",
+      ),
+    ),
     field("Environment arguments", jsonInput({ name: "env_kwargs", placeholder: '{"map_name": "8x8"}' })),
     field(
       "Hyperparameters",
       jsonInput({ name: "hyperparameters", placeholder: '{"gamma": 0.95, "hidden_sizes": [64, 64]}' }),
       "JSON. Whatever is left out comes from the preset.",
     ),
-  ];
-  return h("details", h("summary", "Advanced"), h("div", { class: "stack" }, content));
+  );
 }
 
-export async function newJobView({ page, query, signal }) {
+export async function newJobView({ page, address, signal }) {
   const [environments, models] = await Promise.all([getAll("environments"), getAll("models")]);
-  const source = select(SOURCES, { name: "source", onchange: fitToSource }, query.get("source"));
+  const source = address.select("source", SOURCES, fitToSource, { name: "source" });
   const env = textInput({ name: "env", list: "environments" });
-  const model = textInput({ name: "model", list: "models", value: query.get("model") });
+  const model = textInput({ name: "model", list: "models", value: address.get("model") });
   const steps = numberInput({ name: "steps", min: 1, placeholder: "100000" });
 
   function fitToSource() {
@@ -72,7 +98,7 @@ export async function newJobView({ page, query, signal }) {
   }
 
   async function start() {
-    const job = await send("POST", "jobs", requestFrom(page));
+    const job = await create("jobs", requestFrom(page));
     if (!signal.aborted) location.assign(`#/jobs/${job.id}`);
   }
 

@@ -1,12 +1,13 @@
 // All jobs, and the curves of those that are ticked.
 
-import { get, withQuery } from "../common/api.js";
-import { h, link, remember, show, slot } from "../common/dom.js";
-import { duration, withError } from "../common/format.js";
+import { get, nullIfMissing } from "../common/api.js";
+import { h, link, show, slot } from "../common/dom.js";
+import { duration } from "../common/format.js";
 import { keepFresh, Pager } from "../common/live.js";
-import { card, empty, heading, row, select, table } from "../common/widgets.js";
+import { card, empty, heading, row, table } from "../common/widgets.js";
+import { jobButtons } from "./buttons.js";
 import { Curves } from "./curves.js";
-import { jobButtons, pauseFor, progress, STATE_TONES, stateBadge } from "./parts.js";
+import { bestReturn, pauseFor, progress, STATE_TONES, stateBadge } from "./parts.js";
 
 const MOST_TICKED_AT_FIRST = 4;
 
@@ -22,8 +23,7 @@ function newestAlike(jobs) {
 
 /** A ticked job may be on another page, or deleted by now. */
 async function find(ids, listed) {
-  const unlessDeleted = (error) => (error.status === 404 ? null : Promise.reject(error));
-  const found = ids.map((id) => listed.find((job) => job.id === id) ?? get(`jobs/${id}`).catch(unlessDeleted));
+  const found = ids.map((id) => listed.find((job) => job.id === id) ?? get(`jobs/${id}`).catch(nullIfMissing));
   return (await Promise.all(found)).filter(Boolean);
 }
 
@@ -40,21 +40,22 @@ function jobsTable(jobs, ticked, tick, refresh) {
     { title: "State", cell: stateBadge },
     { title: "Learns from", kind: "secondary", cell: (job) => (job.source === "experience" ? "experience" : job.env) },
     { title: "Steps", kind: "number secondary", cell: progress },
-    { title: "Best return", kind: "number", cell: (job) => withError(job, "best_return") },
+    { title: "Best return", kind: "number", cell: bestReturn },
     { title: "Training", kind: "number secondary", cell: (job) => duration(job.train_seconds) },
-    { title: "", kind: "number secondary", cell: (job) => row(jobButtons(job, refresh, () => tick(job, false))) },
+    { title: "", kind: "buttons", cell: (job) => row(jobButtons(job, refresh, () => tick(job, false))) },
   ];
   return table(columns, jobs, (job) => job.id);
 }
 
 export async function jobsView(view) {
-  const curves = new Curves(view.signal);
+  const { address } = view;
+  const curves = new Curves(view);
   const list = slot();
   const refresh = keepFresh(view, draw);
-  const pager = new Pager("jobs", refresh);
+  const pager = new Pager("jobs", address, refresh);
   const states = [["", "Every state"], ...Object.keys(STATE_TONES).map((name) => [name, name])];
-  const state = select(states, { "aria-label": "State", onchange: filter });
-  let chosen = view.query.get("chart")?.match(/\d+/g)?.map(Number);
+  const state = address.select("state", states, filter, { "aria-label": "State" });
+  let chosen = address.get("chart")?.split("-").map(Number).filter(Number.isInteger);
   let ticked = [];
 
   function filter() {
@@ -64,7 +65,7 @@ export async function jobsView(view) {
 
   function tick(job, wanted) {
     chosen = ticked = [...ticked.filter((id) => id !== job.id), ...(wanted ? [job.id] : [])];
-    remember(withQuery("#/jobs", { chart: chosen.join("-") }));
+    address.set({ chart: chosen.join("-") || "none" });
     return refresh();
   }
 

@@ -3,21 +3,21 @@
 import { get, LARGEST_PAGE, modelPath, withQuery } from "../common/api.js";
 import { Chart } from "../common/chart.js";
 import { h, show, slot } from "../common/dom.js";
-import { algorithm, NOTHING, shorten, space } from "../common/format.js";
+import { algorithm, NOTHING, shorten, space, versionName } from "../common/format.js";
 import { keepFresh, Pager } from "../common/live.js";
-import { card, empty, facts, heading, notice } from "../common/widgets.js";
+import { card, empty, facts, heading, hint, notice } from "../common/widgets.js";
 import { Drift } from "./drift.js";
-import { serving, versionName } from "./list.js";
+import { serving } from "./list.js";
 import { rollbackButton } from "./promotion.js";
+import { Ranking } from "./ranking.js";
 import { scoresFigure, versionsTable } from "./versions.js";
 
-const DRIFT_PAUSE = 60_000;
 const LIMITS = "The query token may not promote, download or see logged experience. That needs POLICYSERVE_TOKEN.";
 
 function summary(model) {
   return facts([
     ["Serves", serving(model)],
-    ["Best", versionName(model.best_version)],
+    ["Best", model.best_version === null ? "none is scored" : versionName(model.best_version)],
     ["Environment", model.env ?? NOTHING],
     ["Algorithm", algorithm(model.algorithm)],
     ["Observations", shorten(space(model.observation_space), 60)],
@@ -31,42 +31,33 @@ function distributionsLink(model) {
 }
 
 export async function modelView(view) {
-  const { id: name, manages, signal } = view;
+  const { id: name, manages, address, signal } = view;
   const versionsPath = `${modelPath(name)}/versions`;
-  const [above, list] = [slot(), slot()];
+  const [above, reasons, list] = [slot(), slot(), slot()];
   const scores = new Chart("Evaluation return by version", signal);
-  const versionsCard = card("Versions", [], scores.element, list);
+  const versionsCard = card("Versions", [], scores.element, reasons, list);
   const refresh = keepFresh(view, draw);
-  const pager = new Pager(versionsPath, refresh);
-  let charted = null;
-  let driftDue = 0;
-  const drift = new Drift(name, signal, () => {
-    driftDue = 0;
-    refresh();
-  });
+  const pager = new Pager(versionsPath, address, refresh);
+  const drift = new Drift(view, refresh);
+  let ranking = null;
 
-  async function drawScores(model) {
-    const state = JSON.stringify(model);
-    if (state === charted) return;
-    const { items } = await get(versionsPath, { order: "newest", limit: LARGEST_PAGE });
-    const scored = items.filter(({ evaluation }) => evaluation);
-    if (scored.length > 1) await scores.draw((colours) => scoresFigure(model, scored, colours));
-    else scores.say(null);
-    charted = state;
+  /** A model's description changes with each new version, so the long list is read only then. */
+  async function rank(model) {
+    if (JSON.stringify(model) === JSON.stringify(ranking?.model)) return ranking;
+    return new Ranking(model, (await get(versionsPath, { order: "newest", limit: LARGEST_PAGE })).items);
   }
 
-  async function drawDrift() {
-    if (!manages || Date.now() < driftDue) return;
-    driftDue = Date.now() + DRIFT_PAUSE;
-    await drift.load().catch((error) => {
-      driftDue = 0;
-      throw error;
-    });
+  function drawScores() {
+    const drawn = ranking;
+    const explanations = drawn.explanations().map((words) => hint(words));
+    show(reasons, explanations);
+    return drawn.scored.length > 1 ? scores.draw((colours) => scoresFigure(drawn, colours)) : scores.say(null);
   }
 
   async function draw() {
     const [model, { items, buttons }] = await Promise.all([get(modelPath(name)), pager.load({ order: "newest" })]);
     const rollback = manages && (await rollbackButton(model, refresh));
+    ranking = await rank(model);
     show(
       above,
       heading(h("h1", name), distributionsLink(model), rollback),
@@ -74,9 +65,9 @@ export async function modelView(view) {
       card(null, [], summary(model)),
     );
     const none = empty("No versions yet. A job registers one when its evaluation improves, and when it ends.");
-    show(list, items.length ? versionsTable(model, items, manages, refresh) : none, buttons);
+    show(list, items.length ? versionsTable(ranking, items, manages, refresh) : none, buttons);
     versionsCard.hidden = false;
-    await Promise.all([drawScores(model), drawDrift()]);
+    await Promise.all([drawScores(), manages && drift.follow(model)]);
   }
 
   versionsCard.hidden = true;

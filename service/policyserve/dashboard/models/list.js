@@ -1,11 +1,9 @@
 // All models, and what each one serves.
 
 import { h, link, show, slot } from "../common/dom.js";
-import { algorithm, NOTHING, shorten, space } from "../common/format.js";
+import { algorithm, NOTHING, shorten, space, versionName } from "../common/format.js";
 import { keepFresh, Pager } from "../common/live.js";
 import { badge, card, empty, row, table } from "../common/widgets.js";
-
-export const versionName = (version) => (version === null ? NOTHING : `v${version}`);
 
 export function serving(model) {
   if (model.serving_version === null) return "nothing";
@@ -33,7 +31,7 @@ export async function modelsView(view) {
     const { items, buttons } = await pager.load();
     show(list, items.length ? table(COLUMNS, items, (model) => model.name) : noModels(view.manages), buttons);
   });
-  const pager = new Pager("models", refresh);
+  const pager = new Pager("models", view.address, refresh);
   view.page.append(h("h1", "Models"), card(null, [], list));
   await refresh();
 }

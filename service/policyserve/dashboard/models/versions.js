@@ -2,12 +2,26 @@
 
 import { download, versionPath, withQuery } from "../common/api.js";
 import { faded } from "../common/chart.js";
-import { link } from "../common/dom.js";
-import { count, NOTHING, percent, signed, withError } from "../common/format.js";
-import { actionButton, badge, row, table } from "../common/widgets.js";
+import { actionButton } from "../common/dialogs.js";
+import { h, link } from "../common/dom.js";
+import { count, percent, signed, withError } from "../common/format.js";
+import { badge, hint, row, table } from "../common/widgets.js";
 import { promoteButton } from "./promotion.js";
 
 const MOST_WHISKERS = 60;
+const SHORT_HASH = 8;
+const BOOTSTRAPPED =
+  "* Episodes were cut short, and the version's own predictions stand in for the rest of their returns. " +
+  "These figures may therefore look better than they are.";
+
+const isBootstrapped = ({ evaluation }) => evaluation?.calibration.bootstrapped;
+const calibrated = (format, key) => (version) => [
+  format(version.evaluation?.calibration[key]),
+  isBootstrapped(version) && "*",
+];
+
+const hash = ({ sha256 }) =>
+  h("details", { class: "hash" }, h("summary", sha256.slice(0, SHORT_HASH)), h("code", sha256));
 
 function name(model, { version, settled }) {
   const aliases = Object.keys(model.aliases).filter((alias) => model.aliases[alias] === version);
@@ -29,14 +43,14 @@ const EVALUATION_COLUMNS = [
   {
     title: "Bias",
     kind: "number",
-    help: "Predicted minus realised discounted return. With *, predictions had to complete cut episodes",
-    cell: ({ evaluation: e }) => [signed(e?.calibration.bias), e?.calibration.bootstrapped && "*"],
+    help: "Predicted minus realised discounted return",
+    cell: calibrated(signed, "bias"),
   },
   ...[50, 80].map((width) => ({
     title: `In ${width}%`,
     kind: "number secondary",
     help: `The share of realised returns within the predicted central ${width}% interval. Ideally ${width}%`,
-    cell: ({ evaluation }) => percent(evaluation?.calibration[`coverage_${width}`]),
+    cell: calibrated(percent, `coverage_${width}`),
   })),
 ];
 
@@ -55,7 +69,8 @@ const ESTIMATE_COLUMNS = [
   },
 ];
 
-export function versionsTable(model, versions, manages, onChange) {
+export function versionsTable(ranking, versions, manages, onChange) {
+  const { model } = ranking;
   const save = ({ version }) =>
     download(`${versionPath(model.name, version)}/policy.onnx`, `${model.name}-${version}.onnx`);
   const buttons = (version) =>
@@ -63,15 +78,14 @@ export function versionsTable(model, versions, manages, onChange) {
       promoteButton(model, version, onChange),
       actionButton("Download", () => save(version)),
     );
-  const severalTasks = new Set(versions.map(({ task }) => task)).size > 1;
   const columns = [
     { title: "Version", cell: (version) => name(model, version) },
     ...(versions.some(({ evaluation }) => evaluation) ? EVALUATION_COLUMNS : []),
     ...(versions.some(({ estimate }) => estimate) ? ESTIMATE_COLUMNS : []),
-    severalTasks && {
+    ranking.hasSeveralTasks && {
       title: "Task",
       help: "Returns compare only within a task",
-      cell: ({ task }) => task?.slice(0, 6) ?? NOTHING,
+      cell: ({ task }) => ranking.taskName(task),
     },
     {
       title: "Job",
@@ -79,35 +93,36 @@ export function versionsTable(model, versions, manages, onChange) {
       cell: ({ job }) => (manages ? link(`#/jobs/${job}`, `#${job}`) : `#${job}`),
     },
     { title: "Step", kind: "number secondary", cell: ({ step }) => count(step) },
-    manages && { title: "", kind: "number", cell: buttons },
+    { title: "SHA-256", help: "The hash of the served file", cell: hash },
+    manages && { title: "", kind: "buttons", cell: buttons },
   ];
-  return table(columns, versions, ({ version }) => version);
+  return [table(columns, versions, ({ version }) => version), versions.some(isBootstrapped) && hint(BOOTSTRAPPED)];
 }
 
-/** `scored` holds versions that have an evaluation. */
-export function scoresFigure(model, scored, colours) {
-  const task = scored.find(({ version }) => version === model.best_version)?.task ?? scored[0].task;
+export function scoresFigure({ model, scored, currentTask: task }, colours) {
   const few = scored.length <= MOST_WHISKERS;
   const points = (label, belongs, marker) => {
     const versions = scored.filter(belongs);
-    const spread = versions.map(({ evaluation }) => evaluation.standard_error);
+    const evaluations = versions.map(({ evaluation }) => evaluation);
+    const spread = evaluations.map(({ standard_error }) => standard_error);
     return {
       name: label,
       x: versions.map(({ version }) => version),
-      y: versions.map(({ evaluation }) => evaluation.mean_return),
+      y: evaluations.map(({ mean_return }) => mean_return),
+      customdata: evaluations.map((evaluation) => withError(evaluation, "mean_return", "standard_error")),
       error_y: { array: spread, visible: few, color: faded(marker.color, 0.35), width: 0 },
       mode: "markers",
       marker: { size: few ? 7 : 4, ...marker },
-      hovertemplate: "v%{x}: %{y:.4~g}<extra></extra>",
+      hovertemplate: "v%{x}: %{customdata}<extra></extra>",
     };
   };
   const ring = { color: colours.good, size: 15, symbol: "circle-open", line: { width: 2 } };
   return {
     traces: [
       points(few ? "mean ± standard error" : "mean", (version) => version.task === task, {
-        color: colours.series(0),
+        color: colours.series[0],
       }),
-      points("another task", (version) => version.task !== task, { color: colours.muted }),
+      points("an earlier task", (version) => version.task !== task, { color: colours.muted }),
       { ...points("served", ({ version }) => version === model.serving_version, ring), error_y: { visible: false } },
     ],
     x: { title: "Version", tickformat: "d", dtick: scored[0].version - scored.at(-1).version < 10 ? 1 : undefined },

@@ -1,0 +1,50 @@
+// A version's stored episode, to pick a step from.
+
+import { Chart } from "../common/chart.js";
+import { h, show, slot } from "../common/dom.js";
+import { action, number, shorten } from "../common/format.js";
+import { card, field, hint } from "../common/widgets.js";
+import { episodeFigure } from "./figures.js";
+
+function caption(version, step) {
+  if (!step) return `The query's observation is not from v${version}'s episode. Move the slider to take one that is.`;
+  const taken = `At step ${step.step}, v${version} took action ${shorten(action(step.action), 60)}`;
+  const outcome =
+    step.realised_return === null
+      ? "The episode was cut too soon after it for the return to be known."
+      : `The return that followed was ${number(step.realised_return)}.`;
+  return `${taken} for a reward of ${number(step.reward)}. ${outcome}`;
+}
+
+export class StoredEpisode {
+  #slider;
+  #sliderField;
+  #caption = slot();
+  #chart;
+
+  /** `onPick` gets the number of a step. */
+  constructor(signal, onPick) {
+    this.#chart = new Chart("Returns along the stored episode", signal, onPick);
+    this.#slider = h("input", { type: "range", min: 0, value: 0, oninput: () => onPick(this.#slider.valueAsNumber) });
+    this.#sliderField = field("Step", this.#slider);
+    this.element = card("Stored episode", [], this.#chart.element, this.#sliderField, this.#caption);
+    this.say(null);
+  }
+
+  /** Shows words, or nothing, in place of the episode. */
+  say(words) {
+    this.#sliderField.hidden = true;
+    this.#chart.say(null);
+    show(this.#caption, words && hint(words));
+  }
+
+  /** `step` is the one that the query holds, or null. */
+  async draw(version, steps, step) {
+    if (!steps.length) return this.say("No environment evaluated this version, so it has no stored episode.");
+    this.#sliderField.hidden = false;
+    this.#slider.max = steps.length - 1;
+    if (step) this.#slider.value = step.step;
+    show(this.#caption, hint(caption(version, step)));
+    await this.#chart.draw((colours) => episodeFigure(steps, step?.step ?? null, colours));
+  }
+}
