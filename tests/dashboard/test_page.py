@@ -1,13 +1,16 @@
 """What holds for the page as a whole: tokens, working offline, phones and dark mode."""
 
+import json
+import re
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.browser import traces
-from tests.support.service import Service, eventually
+from tests.dashboard.browser import REMOTE_HOST
+from tests.dashboard.pages import DISTRIBUTIONS, followed, press, traces
+from tests.support.service import QUICK, Service, eventually
 
 FULL_TOKEN, QUERY_TOKEN = "the-token-for-everything", "the-token-for-queries"
-DISTRIBUTIONS = "Return distribution of each action"
 
 
 @pytest.fixture(scope="module")
@@ -23,10 +26,11 @@ def guarded(browser, service, tmp_path_factory):
 
 
 @pytest.fixture
-def every_view(page, service, trained):
-    """Opens each view in turn, and gives its name once it is drawn."""
-    model = trained("Inventory-v0")
-    job = service.versions(model)[0]["job"]
+def every_view(page, service, cut_job, copy_model):
+    """Opens each view in turn, and gives its name once it is drawn. Names are as long as they may be."""
+    job, model = cut_job["id"], copy_model(cut_job["model"], {"task": "earlier"}, {})
+    for alias, version in {"production": 1, "a" * 100: 2}.items():
+        service.call("PUT", f"/v1/models/{model}/aliases/{alias}", {"version": version})
     signs = {
         f"jobs?chart={job}": page.locator(".scatterlayer .trace"),
         "jobs/new": page.get_by_role("button", name="Start job"),
@@ -82,12 +86,26 @@ def test_the_query_token_sees_models_and_is_told_what_it_may_not(page, guarded, 
     expect(page.get_by_role("status")).to_contain_text("may not promote, download or see logged experience")
     expect(page.get_by_role("main").get_by_role("button")).to_have_count(0)
     page.get_by_role("main").get_by_role("link", name="Distributions").click()
-    assert "followed" in traces(page, DISTRIBUTIONS)
+    assert followed(page)
     page.get_by_role("link", name="Jobs").click()
     expect(page.get_by_role("status")).to_contain_text("may not see or start jobs")
 
 
+def test_a_job_is_started_from_another_host_over_plain_http(page, guarded, model_name, refusals):
+    refusals.add(401)
+    page.goto(f"http://{REMOTE_HOST}:{guarded.port}/#/jobs/new?model={model_name}")
+    assert page.evaluate("isSecureContext") is False
+    enter_token(page, FULL_TOKEN)
+    page.get_by_text("Advanced").click()
+    for label, text in {"Environment": "Gamble-v0", "Steps": "50", "Hyperparameters": json.dumps(QUICK)}.items():
+        page.get_by_label(label, exact=True).fill(text)
+    press(page, "Start job")
+    expect(page.get_by_role("heading", name=re.compile(r"Job \d+"))).to_be_visible()
+    assert [job["steps"] for job in guarded.get("/v1/jobs", model=model_name)["items"]] == [50]
+
+
 def test_nothing_is_requested_from_another_origin(page, service, every_view):
+    page.goto("about:blank")
     urls = requested_urls(page)
     assert len(list(every_view)) == 6
     page.get_by_role("link", name="API").click()
@@ -96,10 +114,13 @@ def test_nothing_is_requested_from_another_origin(page, service, every_view):
     assert [url for url in urls if not url.startswith((f"{service.url}/", "data:"))] == []
 
 
-def test_a_phone_needs_no_sideways_scrolling(page, every_view):
-    page.set_viewport_size({"width": 360, "height": 740})
-    overflow = "document.documentElement.scrollWidth - document.documentElement.clientWidth"
-    assert [view for view in every_view if page.evaluate(overflow) > 0] == []
+@pytest.mark.parametrize("width", [360, 1024])
+def test_columns_and_buttons_stay_in_view(page, every_view, width):
+    page.set_viewport_size({"width": width, "height": 740})
+    overflowing = """[document.documentElement, ...document.querySelectorAll(".scrolls, .card")]
+        .filter((element) => element.scrollWidth > element.clientWidth).length"""
+    hidden_buttons = page.locator("td button").filter(visible=False)
+    assert [view for view in every_view if page.evaluate(overflowing) or hidden_buttons.count()] == []
 
 
 def test_charts_follow_the_colour_scheme(page, trained):
@@ -115,11 +136,11 @@ def test_charts_follow_the_colour_scheme(page, trained):
 
 def test_chart_labels_stay_text(page):
     markup = "<b>bold</b> &amp; <a href='#'>linked</a>"
-    page.goto("/#/models")
+    page.goto("/#/nowhere")
     draw = """async (label) => {
         const { Chart } = await import("./dashboard/common/chart.js");
         const chart = new Chart("probe", new AbortController().signal);
-        document.body.append(chart.element);
+        document.querySelector("main").append(chart.element);
         const y = { tickvals: [1], ticktext: [label] };
         await chart.draw(() => ({ traces: [{ name: label, x: [1], y: [1] }], x: { title: label }, y }));
     }"""

@@ -7,54 +7,31 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.browser import trace_named, traces
-from tests.support.service import ENDED, QUICK, eventually
-
-CURVES, DISTRIBUTIONS = "Learning curves", "Return distribution of each action"
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
-
-
-def confirm(page, name):
-    press(page.get_by_role("dialog"), name)
-    expect(page.get_by_role("dialog")).to_have_count(0)
-
-
-def column(page, card, title):
-    table = page.get_by_role("region", name=card).get_by_role("table")
-    titles, *rows = table.evaluate("table => [...table.rows].map(row => [...row.cells].map(cell => cell.textContent))")
-    return [row[titles.index(title)] for row in rows]
-
-
-def numbers(page, card, title):
-    return [float(text.partition(" ±")[0].replace(",", "")) for text in column(page, card, title)]
-
-
-def as_shown(values):
-    return pytest.approx(values, rel=1e-2)
-
-
-def wait_for_means(page, reply):
-    means = [distribution["mean"] for distribution in reply["distributions"]]
-    eventually(lambda: numbers(page, "In numbers", "Mean") == as_shown(means))
-
-
-@pytest.fixture
-def model_name(service, request):
-    """A name of the test's own. Its jobs are stopped afterwards, since the service is shared."""
-    name = request.node.name[:60]
-    yield name
-    for job in service.get("/v1/jobs", model=name)["items"]:
-        if job["state"] not in ENDED:
-            service.post(f"/v1/jobs/{job['id']}/stop")
+from tests.dashboard.pages import (
+    CURVES,
+    DISTRIBUTIONS,
+    DRIFT,
+    EPISODE,
+    as_shown,
+    column,
+    confirm,
+    followed,
+    numbers,
+    press,
+    trace_named,
+    traces,
+    version_row,
+    wait_for_means,
+)
+from tests.support.service import QUICK, eventually
 
 
 def test_from_a_new_job_to_a_distribution(page, service, model_name):
     page.goto("/")
     page.get_by_role("link", name="New job").click()
     page.get_by_text("Advanced").click()
+    page.get_by_label("Time limit").select_option("ends")
+    page.get_by_label("Most environment steps").fill("200000000")
     typed = {"Environment": "CartPole-v1", "Model": model_name, "Steps": "100000000", "Seed": "0"}
     for label, text in (typed | {"Evaluate every": "500", "Hyperparameters": json.dumps(QUICK)}).items():
         page.get_by_label(label, exact=True).fill(text)
@@ -66,6 +43,7 @@ def test_from_a_new_job_to_a_distribution(page, service, model_name):
     expect(page.get_by_text("stopped", exact=True)).to_be_visible()
     (job,) = service.get("/v1/jobs", model=model_name)["items"]
     assert (job["seed"], job["evaluation"]["every"], job["hyperparameters"]["hidden_sizes"]) == (0, 500, [16])
+    assert (job["time_limit"], job["max_environment_steps"]) == ("ends", 200_000_000)
     points = service.get(f"/v1/jobs/{job['id']}/metrics")["items"]
     scores = [point["evaluation_return"] for point in points if point["evaluation_return"] is not None]
     eventually(lambda: trace_named(page, CURVES, "evaluation")["y"] == scores)
@@ -73,7 +51,7 @@ def test_from_a_new_job_to_a_distribution(page, service, model_name):
     page.get_by_role("link", name=model_name).click()
     newest, before = (version["version"] for version in service.versions(model_name, order="newest")[:2])
     for version in (before, newest):
-        row = page.get_by_role("row").filter(has=page.get_by_role("link", name=f"v{version}", exact=True))
+        row = version_row(page, version)
         press(row, "Promote")
         confirm(page, "Promote")
         expect(row).to_contain_text("production")
@@ -87,20 +65,28 @@ def test_from_a_new_job_to_a_distribution(page, service, model_name):
     observation = [0.5, 1.0, -0.1, 0.3]
     page.get_by_label("Observation, as JSON").fill(json.dumps(observation))
     wait_for_means(page, service.post(f"/v1/models/{model_name}/quantiles", {"observation": observation}))
-    eventually(lambda: "followed" not in traces(page, DISTRIBUTIONS))
+    eventually(lambda: not followed(page))
     page.get_by_label("Compare with").fill("latest")
     page.keyboard.press("Enter")
     eventually(lambda: {f"v{before}", f"v{newest}"} <= traces(page, DISTRIBUTIONS).keys())
     expect(page.get_by_label("Observation, as JSON")).to_have_value(json.dumps(observation))
 
 
-def test_a_job_is_resumed_with_a_new_total_and_deleted(page, service, model_name):
-    job = service.train(env="Gamble-v0", model=model_name, steps=300, hyperparameters=QUICK)["id"]
+def test_a_job_is_resumed_with_a_new_total_and_deleted(page, service, model_name, refusals):
+    refusals.add(422)
+    job = service.train(env="Gamble-v0", model=model_name, steps=300, max_environment_steps=600, hyperparameters=QUICK)[
+        "id"
+    ]
     page.goto(f"/#/jobs/{job}")
     press(page, "Resume")
-    page.get_by_label("Total steps").fill("450")
+    expect(page.get_by_role("dialog")).to_contain_text("It goes on from its snapshot at 300 steps")
+    page.get_by_label("Total steps").fill("650")
+    press(page.get_by_role("dialog"), "Resume")
+    expect(page.get_by_label("Most environment steps")).to_be_focused()
+    page.keyboard.type("2000")
     confirm(page, "Resume")
-    expect(page.get_by_text("450 / 450")).to_be_visible()
+    expect(page.get_by_text("650 / 650")).to_be_visible()
+    expect(page.get_by_text("of at most 2,000")).to_be_visible()
     press(page, "Delete")
     confirm(page, "Delete")
     expect(page.get_by_role("heading", name="Jobs")).to_be_visible()
@@ -118,7 +104,7 @@ def test_jobs_from_several_pages_share_a_chart(page, service, trained):
     assert traces(page, CURVES).keys() == expected
 
 
-def test_a_long_list_is_paged(page, service):
+def test_a_long_list_is_paged_and_a_reload_keeps_the_page(page, service):
     space = {"type": "discrete", "n": 2}
     names = [f"0-paged-{index:02}" for index in range(21)]
     for name in names:
@@ -128,16 +114,16 @@ def test_a_long_list_is_paged(page, service):
     expect(listed).to_have_text(names[:20])
     press(page, "Next")
     expect(listed).to_have_text(names[20:])
+    page.reload()
+    expect(listed).to_have_text(names[20:])
     press(page, "Previous")
     expect(listed).to_have_text(names[:20])
     for name in names:
         service.call("DELETE", f"/v1/models/{name}")
 
 
-def test_markup_in_an_error_stays_text(page, service, model_name):
-    faulty = {"env": "Faulty-v0", "env_kwargs": {"fault": "raise"}}
-    job = service.submit(**faulty, model=model_name, steps=1000, hyperparameters=QUICK)
-    page.goto(f"/#/jobs/{job}")
+def test_markup_in_an_error_stays_text(page, failed_job):
+    page.goto(f"/#/jobs/{failed_job['id']}")
     markup = "the pump <b>broke</b> <img src=x onerror=alert(1)>"
     expect(page.get_by_role("alert")).to_contain_text(markup)
     page.get_by_text("Traceback", exact=True).click()
@@ -164,7 +150,7 @@ def test_sliding_through_a_masked_episode(page, service, trained):
     page.get_by_role("slider").fill("7")
     question = {"observation": step["observation"], "action_mask": step["action_mask"]}
     wait_for_means(page, service.post(f"/v1/models/{model}/quantiles", question))
-    eventually(lambda: trace_named(page, DISTRIBUTIONS, "followed")["x"][0] == step["realised_return"])
+    eventually(lambda: (line := followed(page)) and line["x"][0] == step["realised_return"])
     assert f"{step['action']}chosen" in column(page, "In numbers", "Action")
     assert json.loads(page.get_by_label("Action mask").input_value()) == step["action_mask"]
 
@@ -183,7 +169,7 @@ def test_a_scalar_critic_says_why_it_has_no_distribution(page, trained, refusals
     refusals.add(409)
     page.goto(f"/#/distributions?model={trained('NoisyReach-v0', critic='scalar')}")
     expect(page.get_by_role("alert")).to_contain_text("scalar critic, which learns only the mean")
-    assert traces(page, "Returns along the stored episode").keys() == {"predicted", "followed"}
+    assert traces(page, EPISODE).keys() == {"predicted", "followed"}
 
 
 def test_drift_shows_by_day_and_by_version(page, service, model_name):
@@ -195,12 +181,12 @@ def test_drift_shows_by_day_and_by_version(page, service, model_name):
     predicted = service.get(f"/v1/models/{model_name}/experience")["versions"][0]["predicted_return"]
 
     page.goto(f"/#/models/{model_name}")
-    drawn = traces(page, "Realised and predicted returns by day")
+    drawn = traces(page, DRIFT)
     realised = drawn[f"v{version} realised"]
     assert dict(zip(realised["x"], realised["y"], strict=True)) == rewards
     assert drawn[f"v{version} predicted"]["y"] == pytest.approx([predicted] * 3)
     assert numbers(page, "Logged experience", "Realised") == [-1]
-    assert numbers(page, "Logged experience", "Last day's gap") == as_shown([-8 - predicted])
+    assert numbers(page, "Logged experience", "Last day's bias") == as_shown([predicted + 8])
 
     page.get_by_role("link", name="Train from it").click()
     page.get_by_label("Updates").fill("50")

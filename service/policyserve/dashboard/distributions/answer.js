@@ -18,13 +18,14 @@ async function ask(model, { version }, layer, { body, candidates, step }) {
     quantiles(),
     candidates !== undefined && quantiles({ candidate_actions: candidates }),
   ]);
+  const continuous = model.algorithm === "ddpg";
   const entry = (distribution, key) => {
-    const is = (action) => key === OWN_ACTION || (model.algorithm !== "ddpg" && key === json(action));
+    const is = (action) => key === (continuous ? OWN_ACTION : json(action));
     // The stored episode is the first version's, and its return says nothing of an action that was not taken.
     const followed = step && layer === 0 && is(step.action) ? step.realised_return : null;
     return { ...distribution, key, chosen: is(reply.action), followed, version, layer };
   };
-  const own = reply.distributions.map((each) => entry(each, model.algorithm === "ddpg" ? OWN_ACTION : json(each.action)));
+  const own = reply.distributions.map((each) => entry(each, continuous ? OWN_ACTION : json(each.action)));
   const others = judged ? judged.distributions.map((each) => entry(each, json(each.action))) : [];
   return { ...reply, byRisk: Boolean(body.risk), entries: [...own, ...others] };
 }

@@ -30,7 +30,8 @@ export async function rollbackButton(model, onDone) {
   if (!("production" in model.aliases)) return null;
   const { version, previous_version: previous } = await get(productionPath(model));
   if (previous === null) return null;
-  const action = () => send("POST", `${productionPath(model)}/rollback`, { from_version: version, to_version: previous });
+  const move = { from_version: version, to_version: previous };
+  const action = () => send("POST", `${productionPath(model)}/rollback`, move);
   const label = `Roll back to v${previous}`;
   return button(label, () =>
     confirmFirst({ title: `${label}?`, submit: "Roll back", action, onDone }, consequence(model, version, previous)),
