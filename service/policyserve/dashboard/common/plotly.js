@@ -6,7 +6,7 @@ import { shorten } from "./format.js";
 
 // The mode bar holds links to Plotly's own site. Its double click goes back to the range of the first data it drew.
 export const CONFIG = { displayModeBar: false, showTips: false, doubleClick: false };
-const LONGEST_NAME = 44;
+const LONGEST_NAME = 32;
 const touchScreen = matchMedia("(pointer: coarse)");
 let loading = null;
 
