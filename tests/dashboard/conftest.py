@@ -9,6 +9,7 @@ from tests.dashboard.copies import copy_versions
 from tests.support.service import ENDED, QUICK
 
 PATIENCE_MILLISECONDS = 90_000
+EMPTY_VIEW = "/#/nowhere"
 _numbers = itertools.count()
 expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
@@ -27,7 +28,9 @@ def shared_tab(browser, service):
     """Loading Plotly takes longer than most tests do, and a change of view within one tab keeps it."""
     with browser.new_context(base_url=service.url) as context:
         context.set_default_timeout(PATIENCE_MILLISECONDS)
-        yield context.new_page()
+        tab = context.new_page()
+        tab.goto(EMPTY_VIEW)
+        yield tab
 
 
 @pytest.fixture
@@ -38,7 +41,7 @@ def refusals():
 
 @pytest.fixture
 def page(shared_tab, refusals):
-    """A tab whose test fails on any other console error, and on any uncaught exception. It is left on an empty view."""
+    """A tab whose test fails on any other console error, and on any uncaught exception. It starts on an empty view."""
     errors, size = [], shared_tab.viewport_size
     listeners = {
         "console": lambda message: errors.append(message.text) if message.type == "error" else None,
@@ -50,7 +53,7 @@ def page(shared_tab, refusals):
     for event, listener in listeners.items():
         shared_tab.remove_listener(event, listener)
     shared_tab.evaluate("sessionStorage.clear()")
-    shared_tab.goto("/#/nowhere")
+    shared_tab.goto(EMPTY_VIEW)
     shared_tab.unroute_all(behavior="ignoreErrors")
     expect(shared_tab.get_by_text("The dashboard has no such page.")).to_be_visible()
     shared_tab.set_viewport_size(size)

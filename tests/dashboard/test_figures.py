@@ -194,7 +194,6 @@ def test_close_candidates_are_told_apart(page, trained):
 
 
 def test_large_values_keep_the_digits_that_matter(page):
-    page.goto("/#/models")
     written = page.evaluate("""async () => {
         const { action, numberAmong, withError } = await import("./dashboard/common/format.js");
         const means = [10000.2, 10000.4];

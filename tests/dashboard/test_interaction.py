@@ -287,7 +287,6 @@ def test_a_zoom_ends_with_the_period_which_outlives_a_reload(page, service, cut_
 
 
 def test_a_zoom_outlives_new_points(page):
-    page.goto("/#/nowhere")
     draw = """async (x) => {
         const { Chart } = await import("./dashboard/common/chart.js");
         window.chart ??= new Chart("probe", new AbortController().signal);

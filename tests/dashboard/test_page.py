@@ -135,8 +135,7 @@ def test_charts_follow_the_colour_scheme(page, trained):
 
 
 def test_chart_labels_stay_text(page):
-    markup = "<b>bold</b> &amp; <a href='#'>linked</a>"
-    page.goto("/#/nowhere")
+    markup = "<b>x</b> &amp; <a href='#'>y</a>"
     draw = """async (label) => {
         const { Chart } = await import("./dashboard/common/chart.js");
         const chart = new Chart("probe", new AbortController().signal);
