@@ -16,6 +16,7 @@ from policyserve.registry.database import Database
 from policyserve.settings import sqlite_url
 from policyserve.snapshots import SnapshotStore
 from tests.support.pgbouncer import pooled
+from tests.support.programs import require_program
 from tests.support.registry import finished, submit
 from tests.support.service import QUICK, Service, free_port
 
@@ -123,7 +124,7 @@ def test_the_options_in_a_url_are_kept(postgres):
 
 
 def test_a_service_works_through_pgbouncer_in_transaction_mode(postgres, tmp_path):
-    program = shutil.which("pgbouncer")
+    program = require_program("pgbouncer")
     with pooled(program, postgres.new_database()) as url, Service(tmp_path / "home", database_url=url) as service:
         service.train(env="CartPole-v1", steps=2000, hyperparameters=QUICK)
         for _ in range(20):
