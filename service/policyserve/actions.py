@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _EFFECTIVELY_UNBOUNDED = 1e30
 class Choices:
     """A Discrete or MultiDiscrete action space, numbered with the last dimension changing fastest."""
 
-    algorithm = "qrdqn"
+    algorithm: Final = "qrdqn"
 
     def __init__(self, space: Discrete | MultiDiscrete) -> None:
         self.space = space
@@ -43,7 +43,7 @@ class Choices:
 class Ranges:
     """A bounded Box of actions. Networks see each dimension scaled to [-1, 1]."""
 
-    algorithm = "ddpg"
+    algorithm: Final = "ddpg"
 
     def __init__(self, space: Box) -> None:
         self.space = space

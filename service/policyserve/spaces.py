@@ -19,6 +19,10 @@ MOST_VALUES = 1_000_000
 _Size = Annotated[int, Field(ge=1, le=MOST_VALUES)]
 _Shape = Annotated[list[_Size], Field(max_length=8)]
 
+LARGEST_COUNT = 2**31 - 1
+Count = Annotated[int, Field(ge=1, le=LARGEST_COUNT)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
 
 class Value(BaseModel):
     """Plain data that refuses unknown keys, and text or booleans where a number belongs."""

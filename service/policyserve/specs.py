@@ -6,24 +6,19 @@ from typing import Annotated, Any, Literal, Self, TypeAlias
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from policyserve.errors import InvalidInput, brief
-from policyserve.spaces import Value
+from policyserve.errors import brief
+from policyserve.hyperparameters import Algorithm, GivenHyperparameters, Preset
+from policyserve.spaces import Count, Value
 
-Algorithm: TypeAlias = Literal["qrdqn", "ddpg"]
 JobState: TypeAlias = Literal["queued", "running", "stopping", "stopped", "succeeded", "failed"]
 Phase: TypeAlias = Literal["training", "evaluating", "settling"]
 TimeLimit: TypeAlias = Literal["ends", "cuts"]
 
 ENVIRONMENT_STEPS_PER_STEP = 3
 _DEFAULT_STEPS = 100_000
-LARGEST_COUNT = 2**31 - 1
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
-Count = Annotated[int, Field(ge=1, le=LARGEST_COUNT)]
 EnvironmentSteps = Annotated[int, Field(ge=1, lt=2**53)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Weight = Annotated[float, Field(ge=0, le=1e9)]
-Rate = Annotated[float, Field(gt=0, le=1e9)]
 
 # These reach a constructor that runs on the trainer, so nothing here may spell a path, a module or a URL.
 _PLAIN_WORD = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -60,71 +55,6 @@ def _require_plain_words(where: str, value: Any) -> None:
         )
 
 
-class Hyperparameters(Value):
-    """Whatever is left out comes from the preset."""
-
-    gamma: Share | None = None
-    """The discount."""
-    learning_rate: Rate | None = None
-    """Adam's step size for the critic."""
-    adam_epsilon: Rate | None = None
-    weight_decay: Weight | None = None
-    """L2 penalty on the critic's weights."""
-    batch_size: Annotated[int, Field(ge=1, le=65_536)] | None = None
-    hidden_sizes: Annotated[list[Annotated[int, Field(ge=1, le=8192)]], Field(min_length=1, max_length=8)] | None = None
-    layer_norm: bool | None = None
-    """Normalise the critic's hidden layers."""
-    normalise: bool | None = None
-    """Standardise observations and returns."""
-    buffer_size: Count | None = None
-    warmup_steps: Annotated[int, Field(ge=0, le=LARGEST_COUNT)] | None = None
-    """Steps before the first update."""
-    train_every: Count | None = None
-    """Environment steps per update."""
-    n_step: Annotated[int, Field(ge=1, le=1000)] | None = None
-    tau: Annotated[float, Field(gt=0, le=1)] | None = None
-    """How far target networks move at each of their updates."""
-    target_every: Count | None = None
-    """Updates between moves of the target networks."""
-    quantiles: Annotated[int, Field(ge=1, le=1000)] | None = None
-    kappa: Weight | None = None
-    """The Huber threshold; in standard deviations of the returns where they are normalised."""
-    mean_weight: Weight | None = None
-    """The weight of the squared loss on the mean. At 0 the mean is the average of the quantiles."""
-    epsilon: Share | None = None
-    """The final chance of starting a random action."""
-    epsilon_steps: Count | None = None
-    """Steps over which that chance falls from 1."""
-    longest_hold: Count | None = None
-    """The most steps for which one random action is held."""
-    imitation: Weight | None = None
-    """From experience: how strongly the policy is held to the logged actions."""
-    settle: bool | None = None
-    """End by fitting the distributions to the best policy."""
-    settle_steps: Count | None = None
-    """Environment steps gathered for settling."""
-    settle_updates: Count | None = None
-    threads: Annotated[int, Field(ge=1, le=256)] | None = None
-    double_q: bool | None = None
-    """QR-DQN only."""
-    critic: Literal["quantile", "scalar"] | None = None
-    """DDPG only."""
-    actor_learning_rate: Rate | None = None
-    """DDPG only."""
-    saturation_penalty: Weight | None = None
-    """DDPG only: keeps the actor out of the flat ends of tanh."""
-    noise: Weight | None = None
-    """DDPG only: the standard deviation of the noise, on actions scaled to [-1, 1]."""
-    noise_reversion: Share | None = None
-    """DDPG only: Ornstein-Uhlenbeck theta. At 1 the noise is Gaussian."""
-
-    def require_for(self, algorithm: str) -> None:
-        ddpg_only = {"critic", "actor_learning_rate", "saturation_penalty", "noise", "noise_reversion"}
-        foreign = {"double_q"} if algorithm == "ddpg" else ddpg_only
-        if misplaced := sorted(foreign & self.model_dump(exclude_none=True).keys()):
-            raise InvalidInput(f"hyperparameters.{misplaced[0]} does not apply to {algorithm}: leave it out")
-
-
 class EvaluationSpec(Value):
     """How a job scores its policies."""
 
@@ -153,7 +83,7 @@ class JobSpec(Value):
     source: Literal["environment", "experience"] = "environment"
     algorithm: Algorithm | None = None
     """By default the one that fits the action space."""
-    preset: Literal["default", "paper"] = "default"
+    preset: Preset = "default"
     steps: Count | None = None
     """Environment steps, or updates when learning from experience. By default 100,000."""
     max_environment_steps: EnvironmentSteps | None = None
@@ -165,7 +95,7 @@ class JobSpec(Value):
     seed: Annotated[int, Field(ge=0, lt=2**53)] | None = None
     init_from: Annotated[str, Field(max_length=201)] | None = None
     """A model reference whose weights the job starts from."""
-    hyperparameters: Hyperparameters = Hyperparameters()
+    hyperparameters: GivenHyperparameters = GivenHyperparameters()
     evaluation: EvaluationSpec = EvaluationSpec()
 
     @model_validator(mode="after")

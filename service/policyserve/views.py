@@ -4,10 +4,11 @@ from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from policyserve.hyperparameters import Algorithm
 from policyserve.masks import MaskLayout
 from policyserve.reports import Estimate, Evaluation
 from policyserve.spaces import Space
-from policyserve.specs import Algorithm, JobState, Phase, TimeLimit
+from policyserve.specs import JobState, Phase, TimeLimit
 
 _Item = TypeVar("_Item")
 

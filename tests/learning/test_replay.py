@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from policyserve.codec import ObservationCodec
 from policyserve.spaces import Box, Discrete, Tuple
-from policyserve_trainer.learning.replay import CUT, EXPLORED, TERMINATED, TIMED_OUT, Replay
+from policyserve_trainer.agents.replay import CUT, EXPLORED, TERMINATED, TIMED_OUT, Replay
 from policyserve_trainer.training import archive
 
 ENDINGS = (CUT, TERMINATED, TIMED_OUT)

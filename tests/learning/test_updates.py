@@ -6,12 +6,12 @@ import torch
 
 from policyserve.actions import action_codec
 from policyserve.codec import ObservationCodec
+from policyserve.hyperparameters import Context, Hyperparameters
 from policyserve.spaces import Box, Discrete
-from policyserve_trainer.learning.config import Config
-from policyserve_trainer.learning.qrdqn import CQL_TEMPERATURE
-from policyserve_trainer.learning.replay import CUT, TERMINATED
-from policyserve_trainer.training.blueprint import Blueprint
-from policyserve_trainer.training.presets import resolve
+from policyserve_trainer.agents.critic import CQL_TEMPERATURE
+from policyserve_trainer.agents.factory import Factory
+from policyserve_trainer.agents.replay import CUT, TERMINATED
+from policyserve_trainer.networks import products
 from tests.support.autograd import critic_loss, mean_of, mlp, parameters
 
 FEATURES, ACTIONS, DIMENSIONS = 5, 3, 2
@@ -24,25 +24,30 @@ SMALL = {
     "target_every": 2,
     "n_step": 1,
 }
-# Wide enough for the products that run on oneDNN.
-WIDE = {"hidden_sizes": [130, 140], "batch_size": 96}
+
+
+@pytest.fixture(params=[False, True], ids=["MKL", "oneDNN"])
+def either_library(request, monkeypatch):
+    """The processor decides which one multiplies, and oneDNN is reached through a private operator."""
+    monkeypatch.setattr(products, "_mkl_is_held_back", lambda: request.param)
+    monkeypatch.setattr(products, "_ONEDNN_FROM", 0)
 
 
 def make(algorithm, preset, given):
     rng = np.random.default_rng(0)
-    config = Config(**resolve(preset, algorithm, 1000, False, SMALL | given))
+    config = Hyperparameters.resolve(Context(preset, algorithm, 1000, False, 1), SMALL | given)
     space = Discrete(n=ACTIONS) if algorithm == "qrdqn" else Box(low=-1, high=1, shape=[DIMENSIONS])
-    blueprint = Blueprint(ObservationCodec(Box(shape=[FEATURES])), action_codec(space), config, 0, algorithm == "qrdqn")
-    learner, replay = blueprint.learner(), blueprint.replay(50)
-    for trained in (learner.critic.network, getattr(learner, "actor", None)):
-        for network in (trained.online, trained.target) if trained else ():
-            network.initialise(rng, last_bound=0.3)
+    factory = Factory(ObservationCodec(Box(shape=[FEATURES])), action_codec(space), config, 0, algorithm == "qrdqn")
+    agent, replay = factory.agent(), factory.replay(50)
+    for trained in agent.networks.values():
+        for network in (trained.online, trained.target):
+            network.initialised(rng, last_bound=0.3)
     for step in range(50):
         action = rng.integers(ACTIONS) if algorithm == "qrdqn" else rng.uniform(-1, 1, DIMENSIONS)
         mask = np.arange(ACTIONS) != step % 4 if algorithm == "qrdqn" else None
         rows = rng.normal(size=(2, FEATURES))
         replay.add(rows[0], action, rng.normal(), rows[1], mask, CUT if step % 5 else TERMINATED)
-    return learner, config, [replay.sample(rng, config.batch_size, 1, config.gamma) for _ in range(4)]
+    return agent, config, [replay.sample(rng, config.batch_size, 1, config.gamma) for _ in range(4)]
 
 
 class Oracle:
@@ -92,12 +97,11 @@ def columns(batch):
         ("paper", {"kappa": 0.3, "double_q": True, "imitation": 0.5}),
         ("default", {"normalise": False}),
         ("default", {"normalise": False, "imitation": 0.5, "double_q": True}),
-        ("default", {"normalise": False} | WIDE),
     ],
 )
-def test_qrdqn_update_equals_autograd(preset, given):
-    learner, config, batches = make("qrdqn", preset, given)
-    critic = Oracle(learner.critic.network, config, config.learning_rate)
+def test_qrdqn_update_equals_autograd(preset, given, either_library):
+    agent, config, batches = make("qrdqn", preset, given)
+    critic = Oracle(agent.critic.network, config, config.learning_rate)
     rows = torch.arange(config.batch_size)
     for batch in batches:
         x, action, x_next, reward, discount = columns(batch)
@@ -112,7 +116,7 @@ def test_qrdqn_update_equals_autograd(preset, given):
             critic_loss(outputs[rows, action], targets, config)
             + config.imitation / outputs.shape[1] * CQL_TEMPERATURE * conservative
         )
-        learner.update(batch)
+        agent.update(batch)
         critic.assert_matched()
 
 
@@ -123,13 +127,12 @@ def test_qrdqn_update_equals_autograd(preset, given):
         ("paper", {"critic": "quantile"}),
         ("default", {"normalise": False, "saturation_penalty": 0.1}),
         ("default", {"normalise": False, "critic": "scalar", "imitation": 1.5}),
-        ("default", {"normalise": False} | WIDE),
     ],
 )
-def test_ddpg_update_equals_autograd(preset, given):
-    learner, config, batches = make("ddpg", preset, given)
-    critic = Oracle(learner.critic.network, config, config.learning_rate, config.weight_decay)
-    actor = Oracle(learner.actor, config, config.actor_learning_rate)
+def test_ddpg_update_equals_autograd(preset, given, either_library):
+    agent, config, batches = make("ddpg", preset, given)
+    critic = Oracle(agent.critic.network, config, config.learning_rate, config.weight_decay)
+    actor = Oracle(agent.actor, config, config.actor_learning_rate)
     for batch in batches:
         x, taken, x_next, reward, discount = columns(batch)
         with torch.no_grad():
@@ -143,23 +146,23 @@ def test_ddpg_update_equals_autograd(preset, given):
             cloning = ((actions - taken) ** 2 / 2).sum(1).mean() / (actions - taken).detach().square().mean().sqrt()
             loss = loss / slope.square().mean().sqrt() + config.imitation * cloning
         actor.descend(loss + config.saturation_penalty * (logits**2 / 2).sum(1).mean())
-        learner.update(batch)
+        agent.update(batch)
         critic.assert_matched()
         actor.assert_matched()
 
 
 def test_a_normalised_update_is_the_plain_one_in_the_new_units():
-    learner, config, batches = make("ddpg", "default", {"target_every": 100})
-    critic, units = learner.critic, learner.critic.units
+    agent, config, batches = make("ddpg", "default", {"target_every": 100})
+    critic, units = agent.critic, agent.critic.units
     units.unit = 0.75
     for batch in batches:
         x, taken, x_next, reward, discount = columns(batch)
         online, target = parameters(critic.network.online), parameters(critic.network.target)
-        next_action = mlp(parameters(learner.actor.target), x_next, False).tanh()
+        next_action = mlp(parameters(agent.actor.target), x_next, False).tanh()
         shift, scale = units.in_own_units()
         targets = reward + discount * (mlp(target, torch.cat([x_next, next_action], 1), True) * scale + shift)
         predicted = mlp(online, torch.cat([x, taken], 1), True) * scale + shift
-        learner.update(batch)
+        agent.update(batch)
         _, scale = units.in_own_units()
         critic_loss(predicted / scale, targets.detach() / scale, config).backward()
         np.testing.assert_allclose(
@@ -169,11 +172,45 @@ def test_a_normalised_update_is_the_plain_one_in_the_new_units():
 
 
 def test_the_target_uses_one_action_for_all_quantiles():
-    learner, _, (batch, *_) = make("qrdqn", "paper", {"quantiles": 2, "gamma": 1.0})
-    for network in (learner.critic.network.online, learner.critic.network.target):
+    agent, _, (batch, *_) = make("qrdqn", "paper", {"quantiles": 2, "gamma": 1.0})
+    for network in (agent.critic.network.online, agent.critic.network.target):
         network.parameters[:] = 0
-    learner.critic.network.target.layers[-1].bias[:] = [-10, 10, 1, 1, -20, -20]
+    agent.critic.network.target.layers[-1].bias[:] = [-10, 10, 1, 1, -20, -20]
     batch.next_masks[:], batch.returns[:], batch.discounts[:] = True, 0, 1
-    learner.update(batch)
+    agent.update(batch)
     # The outputs are zero, so the mean squared error is that of the targets: [1, 1], not [1, 10].
-    assert learner.critic.loss == 1
+    assert agent.critic.loss == 1
+
+
+class Scaling:
+    """An encoder with weights: a factor for each value."""
+
+    features = FEATURES
+
+    def __init__(self):
+        self.factors = np.linspace(0.5, 2, FEATURES, dtype=np.float32)
+
+    def __call__(self, rows):
+        self.rows = rows
+        return self.target(rows)
+
+    def target(self, rows):
+        return rows * self.factors
+
+    def descend(self, gradient):
+        self.gradient = (gradient() * self.rows).sum(0)
+
+
+@pytest.mark.parametrize("algorithm", ["qrdqn", "ddpg"])
+def test_an_encoder_with_weights_gets_the_critics_gradient(algorithm):
+    agent, config, (batch, *_) = make(algorithm, "default", {"normalise": False, "gamma": 0.0})
+    agent.encoder = Scaling()
+    x, taken, _, reward, _ = columns(batch)
+    factors, weights = torch.tensor(agent.encoder.factors, requires_grad=True), parameters(agent.critic.network.online)
+    if algorithm == "ddpg":
+        predicted = mlp(weights, torch.cat([x * factors, taken], 1), True)
+    else:
+        predicted = mlp(weights, x * factors, True).view(len(x), ACTIONS, -1)[torch.arange(len(x)), taken[:, 0].long()]
+    critic_loss(predicted, reward.expand_as(predicted), config).backward()
+    agent.update(batch)
+    np.testing.assert_allclose(agent.encoder.gradient, factors.grad, rtol=1e-3)

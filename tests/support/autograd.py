@@ -1,4 +1,4 @@
-"""The update rules in plain torch autograd: the oracle for the learners' written-out gradients."""
+"""The update rules in plain torch autograd: the oracle for the agents' written-out gradients."""
 
 import torch
 from torch.nn import functional

@@ -7,7 +7,7 @@ from policyserve.client.local import LocalPolicy
 from policyserve.specs import JobSpec
 from policyserve_trainer.control import Control
 from policyserve_trainer.training import loop
-from policyserve_trainer.training.build import Limits, assemble
+from policyserve_trainer.training.build import Limits, build_job
 from policyserve_trainer.training.events import Checkpoint, Outcome
 from policyserve_trainer.training.run import Run
 
@@ -34,7 +34,7 @@ class Trained:
 
 
 def build(env, log=None, start=None, limits=None, **spec):
-    return assemble(JobSpec.model_validate({"env": env, "seed": 0} | spec), limits or Limits(), Control(), log, start)
+    return build_job(JobSpec.model_validate({"env": env, "seed": 0} | spec), limits or Limits(), Control(), log, start)
 
 
 def train(env, **spec):

@@ -54,7 +54,7 @@ def test_a_kernel_compiles_where_nothing_can_be_cached(tmp_path):
     if not (prefix := unshare()):
         pytest.skip("this machine does not allow a read-only mount")
     script = tmp_path / "double.py"
-    script.write_text("from policyserve_trainer.learning.kernel import kernel\nprint(kernel(lambda x: 2 * x)(21))")
+    script.write_text("from policyserve_trainer.kernel import kernel\nprint(kernel(lambda x: 2 * x)(21))")
     prefix += ["sh", "-c", 'mount --bind -o ro "$0" "$0" && exec "$@"', tmp_path]
     folders = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(tmp_path))
     done = subprocess.run([*prefix, sys.executable, script], env=os.environ | folders, capture_output=True, text=True)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from policyserve_trainer.learning.normaliser import CLIP
+from policyserve_trainer.networks.encoders import CLIP
 from policyserve_trainer.training.loop import train
 from tests.support.autograd import mean_of, mlp, parameters
 from tests.support.service import QUICK
@@ -12,13 +12,13 @@ from tests.support.training import build
 def trained(env, **spec):
     run = build(env, steps=400, hyperparameters=QUICK | {"hidden_sizes": [24, 40], "settle": False}, **spec).run
     list(train(run))
-    return run.blueprint, run.learner, run.source.replay.observations[:70].astype(float), run.export(run.learner)
+    return run.factory, run.agent, run.source.replay.observations[:70].astype(float), run.export(run.agent)
 
 
-def features(blueprint, normaliser, rows):
+def features(factory, normaliser, rows):
     parts = []
-    for leaf in blueprint.observations.leaves:
-        columns = blueprint.observations.columns[leaf.name]
+    for leaf in factory.observations.leaves:
+        columns = factory.observations.columns[leaf.name]
         values = torch.tensor(rows[:, columns])
         if leaf.categorical:
             counts = leaf.high - leaf.low + 1
@@ -44,18 +44,18 @@ def features(blueprint, normaliser, rows):
     ],
 )
 def test_onnx_output_equals_torch(env, preset):
-    blueprint, learner, rows, policy = trained(env, preset=preset)
-    prediction, critic, config = policy.predict(policy.feeds(rows, None)), learner.critic, blueprint.config
-    inputs = features(blueprint, learner.normaliser, rows)
+    factory, agent, rows, policy = trained(env, preset=preset)
+    prediction, critic, config = policy.predict(policy.feeds(rows, None)), agent.critic, factory.config
+    inputs = features(factory, agent.encoder, rows)
     with torch.no_grad():
-        if hasattr(learner, "actor"):
-            encoded = mlp(parameters(learner.actor.online), inputs, False).tanh()
+        if hasattr(agent, "actor"):
+            encoded = mlp(parameters(agent.actor.online), inputs, False).tanh()
             inputs = torch.cat([inputs, encoded], 1)
         outputs = mlp(parameters(critic.network.online), inputs, config.layer_norm).view(len(rows), critic.heads, -1)
         outputs = (outputs * critic.units.scale + critic.units.shift) * (critic.units.unit or 1)
-        if not hasattr(learner, "actor"):
+        if not hasattr(agent, "actor"):
             encoded = mean_of(outputs, config).argmax(1, keepdim=True)
-    np.testing.assert_allclose(prediction.action, blueprint.actions.decode(encoded.numpy()), atol=1e-4)
+    np.testing.assert_allclose(prediction.action, factory.actions.decode(encoded.numpy()), atol=1e-4)
     np.testing.assert_allclose(prediction.mean, mean_of(outputs, config), atol=1e-3)
     if critic.quantiles:
         np.testing.assert_allclose(prediction.quantiles, outputs[..., : critic.quantiles].sort().values, atol=1e-3)

@@ -5,8 +5,11 @@ import math
 import mmap
 import os
 import time
-from typing import Self
+from collections.abc import Callable
+from typing import Self, TypeAlias
 
+Pulse: TypeAlias = Callable[[], None]
+"""Called between steps of long work. It shows that the job is alive, and may raise to abandon the work."""
 _TURN_SECONDS = 0.0003
 
 

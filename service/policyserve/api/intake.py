@@ -22,8 +22,7 @@ from policyserve.policy.file import Policy
 from policyserve.registry import experience, models, versions
 from policyserve.registry.database import Database
 from policyserve.registry.tables import timestamp
-from policyserve.spaces import Value
-from policyserve.specs import Count
+from policyserve.spaces import Count, Value
 from policyserve.views import Stored
 
 _REWARD = Leaf.of_type("reward", (), "float64")

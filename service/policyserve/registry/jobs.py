@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from policyserve.actions import action_codec
 from policyserve.errors import Conflict, InvalidInput, NotFound
+from policyserve.hyperparameters import given_for
 from policyserve.registry import models, versions
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
@@ -100,7 +101,7 @@ def _complete(connection: sa.Connection, spec: JobSpec) -> JobSpec:
         if filled["env"] is None and spec.target_return is not None:
             raise InvalidInput(f"target_return needs an environment to evaluate on, and {spec.model} has none")
     if filled["algorithm"] is not None:
-        spec.hyperparameters.require_for(filled["algorithm"])
+        given_for(filled["algorithm"], spec.hyperparameters)
     return JobSpec.model_validate(filled)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from policyserve.errors import Conflict, InvalidInput, NotFound, brief
-from policyserve.specs import LARGEST_COUNT, NAME_PATTERN
+from policyserve.spaces import LARGEST_COUNT
+from policyserve.specs import NAME_PATTERN
 
 PRODUCTION = "production"
 

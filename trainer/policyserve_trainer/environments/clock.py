@@ -9,7 +9,7 @@ import numpy as np
 from policyserve.episodes import Deadline
 from policyserve.spaces import Array
 from policyserve.specs import TimeLimit
-from policyserve_trainer.learning.state import State, Stateful
+from policyserve_trainer.state import State, Stateful
 
 # One episode is always the same as itself, so it has to be this long to count alone.
 _CONVINCING_STEPS = 20

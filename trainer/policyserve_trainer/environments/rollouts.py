@@ -9,17 +9,28 @@ import numpy as np
 from policyserve.episodes import Episode
 from policyserve.policy.file import Policy
 from policyserve.spaces import Array
+from policyserve_trainer.control import Pulse
 from policyserve_trainer.environments.clock import Clock
 from policyserve_trainer.environments.simulator import Simulator
+
+# Disjoint from each other and from the small seeds that users try, and within a C int.
+TRAINING_SEEDS = range(100_000_000, 1_000_000_000)
+FIXED_SEEDS = range(1_000_000_000, 1_050_000_000)
+COMPARISON_SEEDS = range(1_050_000_000, 1_075_000_000)
+TEST_SEEDS = range(1_075_000_000, 1_100_000_000)
+FRESH_SEEDS = range(1_100_000_000, 2_000_000_000)
 
 # An overrun ends once what follows it weighs this little in the return of the last step that counts.
 _NEGLIGIBLE_WEIGHT = 0.01
 _LONGEST_OVERRUN = 1000
 
-Pulse: TypeAlias = Callable[[], None]
-"""Called between steps of long work. It shows that the job is alive, and may raise to abandon the work."""
 Deviation: TypeAlias = Callable[[int, Array | None], Array | None]
 """From the step and the mask: an action to take instead of the policy's, or None."""
+
+
+def fresh_seeds(rng: np.random.Generator, count: int) -> range:
+    start = int(rng.integers(len(FRESH_SEEDS) - count))
+    return FRESH_SEEDS[start : start + count]
 
 
 def overrun_for(gamma: float) -> int:

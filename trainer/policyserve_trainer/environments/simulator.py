@@ -15,7 +15,7 @@ from policyserve.spaces import Array
 from policyserve_trainer.environments.fingerprint import Fingerprint
 from policyserve_trainer.environments.masks import MaskReader
 from policyserve_trainer.environments.task import Task, layers_of, refuse_running_statistics, seed_globals
-from policyserve_trainer.learning.kernel import kernel
+from policyserve_trainer.kernel import kernel
 
 
 class Simulator:

@@ -11,7 +11,7 @@ from policyserve.registry import experience, models, versions
 from policyserve.registry.database import Database
 from policyserve.registry.references import split_reference
 from policyserve_trainer.control import Control
-from policyserve_trainer.learning.state import State
+from policyserve_trainer.state import State
 from policyserve_trainer.training import archive
 from policyserve_trainer.training.build import Log, Start
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from policyserve.errors import Conflict, NotFound, PolicyServeError, StorageFailure
+from policyserve.hyperparameters import ARCHITECTURE
 from policyserve.registry import leases, versions
 from policyserve.registry.database import Database
 from policyserve.registry.leases import Claim, Ending, LeaseLost
@@ -19,10 +20,9 @@ from policyserve_trainer.control import Control, Interrupted
 from policyserve_trainer.environments.task import import_environment_modules
 from policyserve_trainer.jobs.inputs import ResumeRefused, open_log, read_start, retry_while_away
 from policyserve_trainer.jobs.reporter import Reporter
-from policyserve_trainer.learning.learner import ARCHITECTURE
-from policyserve_trainer.learning.state import State
+from policyserve_trainer.state import State
 from policyserve_trainer.training import archive
-from policyserve_trainer.training.build import Assembled, Limits, Start, assemble
+from policyserve_trainer.training.build import Build, Limits, Start, build_job
 from policyserve_trainer.training.events import Checkpoint, Outcome, Point, Snapshot
 from policyserve_trainer.training.loop import train
 from policyserve_trainer.training.run import Run
@@ -51,10 +51,10 @@ class _Job:
         _log.info("job %d started, for the model %s", self._claim.lease.job, self._claim.spec.model)
         try:
             snapshot = self._read_snapshot()
-            with contextlib.closing(self._assemble(snapshot)) as assembled:
-                self._start(assembled, snapshot)
+            with contextlib.closing(self._build(snapshot)) as built:
+                self._start(built, snapshot)
                 del snapshot
-                ending = self._train(assembled.run)
+                ending = self._train(built.run)
         except Interrupted:
             ending = Ending("released")
         except ResumeRefused as error:
@@ -68,7 +68,7 @@ class _Job:
             ending = Ending("failed", where + cause, traceback.format_exc())
         self._reporter.finish(ending)
 
-    def _assemble(self, snapshot: State | None) -> Assembled:
+    def _build(self, snapshot: State | None) -> Build:
         claim, settings, control, database = self._claim, self._settings, self._control, self._database
         import_environment_modules(settings.env_module)
         control.alive()
@@ -79,19 +79,19 @@ class _Job:
             start = Start(None, None) if snapshot else read_start(database, control, claim.spec.init_from)
         memory = settings.max_job_memory or math.inf
         limits = Limits(settings.max_observation_values, memory, settings.snapshot_seconds, claim.environment_steps)
-        return assemble(claim.spec, limits, control, log, start)
+        return build_job(claim.spec, limits, control, log, start)
 
-    def _start(self, assembled: Assembled, snapshot: State | None) -> None:
-        claim, blueprint = self._claim, assembled.run.blueprint
+    def _start(self, built: Build, snapshot: State | None) -> None:
+        claim, factory = self._claim, built.run.factory
         if snapshot is not None:
-            if not assembled.has_task(claim.task, snapshot):
+            if not built.has_task(claim.task, snapshot):
                 raise ResumeRefused(
                     f"the source or the registration of {claim.spec.env} has changed since this job ran, "
                     f'so it cannot be resumed: start a new job with "init_from": "{claim.spec.model}@latest"'
                 )
-            assembled.restore(snapshot)
-        spaces = blueprint.observations.space, blueprint.actions.space
-        start = partial(leases.start, self._database, claim.lease, assembled.spec, assembled.task, *spaces)
+            built.restore(snapshot)
+        spaces = factory.observations.space, factory.actions.space
+        start = partial(leases.start, self._database, claim.lease, built.spec, built.task, *spaces)
         retry_while_away(self._control, start)
         # The supervisor makes every write from here on.
         self._database.close()
@@ -114,7 +114,7 @@ class _Job:
 
     def _train(self, run: Run) -> Ending:
         reporter = self._reporter
-        architecture = {name: getattr(run.blueprint.config, name) for name in ARCHITECTURE}
+        architecture = run.factory.config.model_dump(include=ARCHITECTURE)
         reporter.follow(run.progress)
         try:
             for event in train(run):

@@ -1,12 +1,13 @@
 """A state as one safetensors file: arrays as tensors, and the rest as JSON. Snapshots and weights use it."""
 
 import json
+import re
 
 import numpy as np
 import safetensors.numpy
 
 from policyserve.errors import Conflict
-from policyserve_trainer.learning.state import State
+from policyserve_trainer.state import State
 
 FORMAT = 2
 _VALUES = "values.json"
@@ -24,4 +25,9 @@ def unpack(content: bytes) -> State:
     values: State = json.loads(arrays.pop(_VALUES).tobytes())
     if values["format"] > FORMAT:
         raise Conflict("the stored training state is from a newer release: upgrade the trainer")
-    return values | arrays
+    if values["format"] > 1:
+        return values | arrays
+    return {
+        re.sub(r"^learner\b", "agent", name).replace("normaliser", "encoder"): v
+        for name, v in (values | arrays).items()
+    }

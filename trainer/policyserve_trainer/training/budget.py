@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from policyserve.specs import ENVIRONMENT_STEPS_PER_STEP
 from policyserve_trainer.environments.simulator import Simulator
-from policyserve_trainer.learning.state import State, Stateful
+from policyserve_trainer.state import State, Stateful
 
 # Shares of the steps that training leaves over.
 _FOR_STOPS = 0.1

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -12,25 +11,25 @@ from policyserve.actions import ActionCodec, Choices, action_codec
 from policyserve.codec import ObservationCodec
 from policyserve.episodes import Episode
 from policyserve.errors import InvalidInput
+from policyserve.hyperparameters import ARCHITECTURE, Context, Hyperparameters, given_for
 from policyserve.masks import MaskLayout
 from policyserve.spaces import Space
 from policyserve.specs import JobSpec
+from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.control import Control
 from policyserve_trainer.environments.clock import Clock
 from policyserve_trainer.environments.rollouts import Player
 from policyserve_trainer.environments.simulator import Simulator
+from policyserve_trainer.environments.source import EnvironmentSource
 from policyserve_trainer.environments.task import Task
-from policyserve_trainer.learning.config import Config
-from policyserve_trainer.learning.learner import ARCHITECTURE
-from policyserve_trainer.learning.state import State
-from policyserve_trainer.training.blueprint import Blueprint
+from policyserve_trainer.logs.source import ExperienceSource
+from policyserve_trainer.resources import usable_cores
+from policyserve_trainer.state import State
 from policyserve_trainer.training.budget import Budget, Request
 from policyserve_trainer.training.evaluation import Evaluator
 from policyserve_trainer.training.memory import require_memory
-from policyserve_trainer.training.presets import resolve
-from policyserve_trainer.training.run import Judging, Plan, Run
+from policyserve_trainer.training.run import Judging, Plan, Run, Source
 from policyserve_trainer.training.schedule import Schedule
-from policyserve_trainer.training.sources import EnvironmentSource, ExperienceSource, Source
 from policyserve_trainer.training.upgrades import upgrade
 
 
@@ -63,7 +62,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Assembled:
+class Build:
     run: Run
     spec: JobSpec
     """The request with its defaults filled in."""
@@ -80,16 +79,16 @@ class Assembled:
         return task == self.task
 
     def restore(self, snapshot: State) -> None:
-        self.run.restore(upgrade(snapshot, self.run.blueprint.observations.row_dtype))
+        self.run.restore(upgrade(snapshot, self.run.factory.observations.row_dtype))
 
     def close(self) -> None:
         if self.simulator:
             self.simulator.close()
 
 
-def assemble(
+def build_job(
     spec: JobSpec, limits: Limits, control: Control, log: Log | None = None, start: Start | None = None
-) -> Assembled:
+) -> Build:
     with contextlib.ExitStack() as if_refused:
         simulator = None
         if spec.env is not None:
@@ -97,10 +96,14 @@ def assemble(
             simulator = Simulator(task, limits.observation_values, control.alive)
             if_refused.callback(simulator.close)
         observations, actions = _spaces(spec, simulator, log, start)
-        spec = _with_defaults(spec, simulator, actions, start)
-        run = _build_run(spec, observations, actions, limits, control, simulator, log, start)
+        config = _hyperparameters(spec, actions, start.weights if start else None)
+        spec = _with_defaults(spec, simulator.task if simulator else None, actions, config)
+        assert spec.seed is not None
+        run = _build_run(
+            spec, Factory(observations, actions, config, spec.seed), limits, control, simulator, log, start
+        )
         if_refused.pop_all()
-    return Assembled(run, spec, simulator)
+    return Build(run, spec, simulator)
 
 
 def _spaces(
@@ -116,15 +119,15 @@ def _spaces(
     return ObservationCodec(spaces[0]), action_codec(spaces[1])
 
 
-def _with_defaults(spec: JobSpec, simulator: Simulator | None, actions: ActionCodec, start: Start | None) -> JobSpec:
-    task, target = simulator.task if simulator else None, spec.target_return
+def _with_defaults(spec: JobSpec, task: Task | None, actions: ActionCodec, config: Hyperparameters) -> JobSpec:
+    target = spec.target_return
     if task and spec.steps is None and target is None and task.spec.reward_threshold is not None:
         target = float(task.spec.reward_threshold)
     filled = {
         "algorithm": actions.algorithm,
         "steps": spec.planned_steps,
         "target_return": target,
-        "hyperparameters": _hyperparameters(spec, actions, spec.planned_steps, start.weights if start else None),
+        "hyperparameters": config.model_dump(exclude_unset=True),
         "evaluation": spec.evaluation.model_dump() | {"max_steps": task.max_steps if task else None},
     }
     return JobSpec.model_validate(spec.model_dump() | filled)
@@ -132,31 +135,26 @@ def _with_defaults(spec: JobSpec, simulator: Simulator | None, actions: ActionCo
 
 def _build_run(
     spec: JobSpec,
-    observations: ObservationCodec,
-    actions: ActionCodec,
+    factory: Factory,
     limits: Limits,
     control: Control,
     simulator: Simulator | None,
     log: Log | None,
     start: Start | None,
 ) -> Run:
-    assert spec.seed is not None
     steps, trained = spec.planned_steps, start is not None
-    config = Config(**spec.hyperparameters.model_dump(exclude_none=True))
-    # Until a log has been read, it may have masks.
-    blueprint = Blueprint(observations, actions, config, spec.seed, requires_mask=not simulator)
     if simulator and simulator.masks:
-        blueprint = dataclasses.replace(
-            blueprint, requires_mask=simulator.masks.required, mask_layout=simulator.masks.layout
+        factory = dataclasses.replace(
+            factory, requires_mask=simulator.masks.required, mask_layout=simulator.masks.layout
         )
-    require_memory(blueprint, log.steps if log else steps, log.episodes if log else 0, limits.memory_bytes)
+    require_memory(factory, log.steps if log else steps, log.episodes if log else 0, limits.memory_bytes)
     episodes = log.read() if log else []
     if log and not simulator:
-        masked = not blueprint.observed_mask and any(episode.masks is not None for episode in episodes)
-        blueprint = dataclasses.replace(blueprint, requires_mask=masked, mask_layout=log.mask_layout or "combinations")
-    torch.set_num_threads(config.threads)
+        masked = not factory.observed_mask and any(episode.masks is not None for episode in episodes)
+        factory = dataclasses.replace(factory, requires_mask=masked, mask_layout=log.mask_layout or "combinations")
+    torch.set_num_threads(factory.config.threads)
 
-    learner, clock = blueprint.learner(start.weights if start else None), Clock(observations.width, spec.time_limit)
+    agent, clock = factory.agent(start.weights if start else None), Clock(factory.observations.width, spec.time_limit)
     judging = None
     if simulator:
         player = Player(simulator, clock, control.pulse)
@@ -164,28 +162,27 @@ def _build_run(
         budget = Budget(simulator, request, limits.used_environment_steps)
         judging = Judging(simulator, Evaluator(player, spec.evaluation.episodes), budget)
     source: Source = (
-        ExperienceSource(blueprint, episodes, clock, learner, trained)
+        ExperienceSource(factory, episodes, clock, agent, trained)
         if log
-        else EnvironmentSource(blueprint, player, clock, learner, steps, trained)
+        else EnvironmentSource(factory, player, clock, agent, steps, trained)
     )
     schedule = Schedule(steps, spec.evaluation.every, trained)
     plan = Plan(steps, spec.target_return, limits.snapshot_seconds)
-    return Run(blueprint, learner, source, judging, schedule, plan, control)
+    return Run(factory, agent, source, judging, schedule, plan, control)
 
 
-def _hyperparameters(spec: JobSpec, actions: ActionCodec, steps: int, start: State | None) -> dict[str, Any]:
+def _hyperparameters(spec: JobSpec, actions: ActionCodec, start: State | None) -> Hyperparameters:
     if spec.algorithm not in (None, actions.algorithm):
         kind = "discrete" if isinstance(actions, Choices) else "continuous"
         raise InvalidInput(
             f"{spec.algorithm} cannot learn the {kind} actions of {spec.env or spec.model}: "
             f'set algorithm to "{actions.algorithm}", or leave it out'
         )
-    spec.hyperparameters.require_for(actions.algorithm)
-    given = spec.hyperparameters.model_dump(exclude_none=True)
-    inherited = {name: start[name] for name in ARCHITECTURE} if start else {}
-    if actions.algorithm == "qrdqn":
-        inherited.pop("critic", None)
+    given = given_for(actions.algorithm, spec.hyperparameters)
+    # Weights from before a hyperparameter was declared do not have it.
+    inherited = {name: start[name] for name in sorted(ARCHITECTURE & start.keys())} if start else {}
     for name, value in inherited.items():
         if given.get(name, value) != value:
             raise InvalidInput(f"{spec.init_from} has {name} {value}: leave hyperparameters.{name} out, or init_from")
-    return resolve(spec.preset, actions.algorithm, steps, spec.source == "experience", inherited | given)
+    context = Context(spec.preset, actions.algorithm, spec.planned_steps, spec.source == "experience", usable_cores())
+    return Hyperparameters.resolve(context, inherited | given)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from policyserve_trainer.learning.state import State, Stateful, under, within
+from policyserve_trainer.state import State, Stateful, under, within
 
 _KEPT = 3
 

@@ -6,9 +6,9 @@ from collections.abc import Generator, Iterator
 
 from policyserve.episodes import Episode
 from policyserve.reports import Mean
+from policyserve_trainer.agents.agent import Agent
 from policyserve_trainer.control import Interrupted
 from policyserve_trainer.environments.rollouts import overrun_for
-from policyserve_trainer.learning.learner import Learner
 from policyserve_trainer.training.evaluation import Allowance, scores_of, supports_target
 from policyserve_trainer.training.events import Checkpoint, Outcome
 from policyserve_trainer.training.run import Judging, Run
@@ -22,14 +22,14 @@ _STOP_EVALUATION_SECONDS, _STOP_TEST_SECONDS = 10.0, 0.4
 
 def finish(run: Run) -> Generator[Checkpoint, None, Outcome]:
     """Choose the best policy on fresh seeds, test it on others, and settle it."""
-    settles = run.blueprint.config.settle and run.learner.critic.quantiles > 0
-    winner, scores, test = run.learner, run.confirming_scores, []
+    settles = run.factory.config.settle and run.agent.critic.quantiles > 0
+    winner, scores, test = run.agent, run.confirming_scores, []
     if judging := run.judging:
         with run.doing("evaluating"):
             if not run.confirming_scores:
                 winner, scores = _compare(run, judging)
             allowance = Allowance(_FOR_TESTING * judging.budget.left(), _most_for_test(judging, settles))
-            overrun = overrun_for(run.blueprint.config.gamma) * settles
+            overrun = overrun_for(run.factory.config.gamma) * settles
             test = list(judging.evaluator.test(run.export(winner), allowance, overrun))
             if not run.confirming_scores:
                 # A job that asks for a number of episodes is scored on that number.
@@ -39,7 +39,7 @@ def finish(run: Run) -> Generator[Checkpoint, None, Outcome]:
     if settles:
         with run.doing("settling"):
             replay = run.source.settling_replay(policy, run.step, judging.budget.left() if judging else 0)
-            fitted = settle(run.blueprint, winner, policy, replay, run.source.logged, run.updates, run.control.pulse)
+            fitted = settle(run.factory, winner, policy, replay, run.source.logged, run.updates, run.control.pulse)
             policy = run.export(winner, *fitted)
     yield run.checkpoint(winner, policy, test, scores, "winner")
     reached = run.plan.target is not None and (bool(run.confirming_scores) or supports_target(scores, run.plan.target))
@@ -51,39 +51,39 @@ def _most_for_test(judging: Judging, settles: bool) -> int:
     return min(max(left // 2 if settles else left, judging.simulator.task.max_steps), judging.budget.utmost)
 
 
-def _compare(run: Run, judging: Judging) -> tuple[Learner, list[float]]:
+def _compare(run: Run, judging: Judging) -> tuple[Agent, list[float]]:
     """The highest of many evaluations is partly luck, so the last policy always has its chance too."""
-    learners = [
-        run.learner if contender.step == run.step else run.blueprint.learner(contender.weights)
+    agents = [
+        run.agent if contender.step == run.step else run.factory.agent(contender.weights)
         for contender in run.contenders.ranked
     ]
-    if run.learner not in learners:
-        learners.insert(1, run.learner)
+    if run.agent not in agents:
+        agents.insert(1, run.agent)
     left, max_steps = judging.budget.left(), judging.simulator.task.max_steps
     most = min(int(_FOR_COMPARING * left), left - max_steps)
-    learners = learners[: max(most // (_LEAST_COMPARED_EPISODES * run.schedule.episode_length), 1)]
-    if len(learners) == 1:
-        return learners[0], []
-    index, scores = judging.evaluator.compare([run.export(learner) for learner in learners], most)
-    return learners[index], scores
+    agents = agents[: max(most // (_LEAST_COMPARED_EPISODES * run.schedule.episode_length), 1)]
+    if len(agents) == 1:
+        return agents[0], []
+    index, scores = judging.evaluator.compare([run.export(agent) for agent in agents], most)
+    return agents[index], scores
 
 
 def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
     """Register the present policy, and test the best one, with the time and the steps that a stop may take."""
-    policy, judging = run.export(run.learner), run.judging
+    policy, judging = run.export(run.agent), run.judging
     if judging is None:
-        yield run.checkpoint(run.learner, policy, [], [])
+        yield run.checkpoint(run.agent, policy, [], [])
         return Outcome(finished=False)
     budget, evaluator = judging.budget, judging.evaluator
     # A job may be stopped again, so this stop leaves half of the reserve where it can.
     enough, end = budget.left_for_stops / 4, budget.used + budget.left_for_stops
     allowance = Allowance(min(run.schedule.share_of(budget.for_evaluations), enough), end - budget.used)
     trial = _within(run, _STOP_EVALUATION_SECONDS, evaluator.trial(policy, allowance))
-    checkpoint = run.checkpoint(run.learner, policy, trial, scores_of(trial))
+    checkpoint = run.checkpoint(run.agent, policy, trial, scores_of(trial))
     yield checkpoint
     score = checkpoint.evaluation.mean_return if checkpoint.evaluation else -math.inf
     if (ranked := run.contenders.ranked) and ranked[0].score > score:
-        policy, score = run.export(run.blueprint.learner(ranked[0].weights)), ranked[0].score
+        policy, score = run.export(run.factory.agent(ranked[0].weights)), ranked[0].score
     allowance = Allowance(enough, (end - budget.used) // 2)
     test = _within(run, _STOP_TEST_SECONDS, evaluator.test(policy, allowance, overrun=0))
     return Outcome(finished=False, test_return=Mean.of(scores_of(test)) if test else None, tested_score=score)

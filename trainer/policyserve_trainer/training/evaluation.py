@@ -9,14 +9,7 @@ from policyserve.episodes import Episode
 from policyserve.policy.calibration import calibrate
 from policyserve.policy.file import Policy
 from policyserve.reports import Evaluation, Mean
-from policyserve_trainer.environments.rollouts import Player
-
-# Disjoint from each other and from the small seeds that users try, and within a C int.
-TRAINING_SEEDS = range(100_000_000, 1_000_000_000)
-FIXED_SEEDS = range(1_000_000_000, 1_050_000_000)
-COMPARISON_SEEDS = range(1_050_000_000, 1_075_000_000)
-TEST_SEEDS = range(1_075_000_000, 1_100_000_000)
-FRESH_SEEDS = range(1_100_000_000, 2_000_000_000)
+from policyserve_trainer.environments.rollouts import COMPARISON_SEEDS, FIXED_SEEDS, TEST_SEEDS, Player, fresh_seeds
 
 # Ten one-step episodes cannot rank two policies, so by default short episodes are played until they add up to this.
 _ROUND, _LEAST_STEPS = 10, 1000
@@ -29,11 +22,6 @@ class Allowance(NamedTuple):
 
     enough: float
     most: int
-
-
-def fresh_seeds(rng: np.random.Generator, count: int) -> range:
-    start = int(rng.integers(len(FRESH_SEEDS) - count))
-    return FRESH_SEEDS[start : start + count]
 
 
 def scores_of(episodes: Iterable[Episode]) -> list[float]:

@@ -7,7 +7,7 @@ from policyserve.episodes import Episode
 from policyserve.policy.file import PolicyMetadata
 from policyserve.reports import Estimate, Evaluation, Mean, Standing
 from policyserve.specs import Phase, TimeLimit
-from policyserve_trainer.learning.state import State
+from policyserve_trainer.state import State
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from policyserve.reports import Mean
+from policyserve_trainer.agents.agent import copy_weights
 from policyserve_trainer.control import Interrupted
-from policyserve_trainer.learning.learner import copy_weights
 from policyserve_trainer.training.contenders import Contender
 from policyserve_trainer.training.ending import finish, keep_work
 from policyserve_trainer.training.evaluation import Allowance, scores_of
@@ -67,15 +67,16 @@ def _train(run: Run) -> Iterator[Event]:
 
 def _learn(run: Run, until_step: int, next_snapshot: float) -> None:
     """Take steps until there is something else to do."""
-    control, source, learner, config = run.control, run.source, run.learner, run.blueprint.config
+    control, source, agent, config = run.control, run.source, run.agent, run.factory.config
     next_report = time.monotonic() + _PROGRESS_SECONDS
     while run.step < until_step and not _evaluation_is_due(run):
         control.pulse()
         if source.logged:
             # With no evaluation to pick a good moment, the last weights have to be the steadiest.
-            learner.anneal(run.step / run.plan.steps)
+            for network in agent.networks.values():
+                network.anneal(run.step / run.plan.steps)
         if source.advance(run.step):
-            learner.update(source.replay.sample(run.batches, config.batch_size, config.n_step, config.gamma))
+            agent.update(source.replay.sample(run.batches, config.batch_size, config.n_step, config.gamma))
             run.updates += 1
         run.step += 1
         now = control.last_pulse
@@ -112,27 +113,27 @@ def _evaluate(run: Run, judging: Judging) -> list[Event]:
         run.schedule.evaluated(run.step, [], left())
         return [_point(run, None)]
     run.source.cut_episode()
-    policy = run.export(run.learner)
+    policy = run.export(run.agent)
     most = min(max(left(), max_steps), budget.utmost) if is_last else left()
     trial = list(evaluator.trial(policy, Allowance(run.schedule.share_of(budget.for_evaluations), most)))
     scores = scores_of(trial)
     score = Mean.of(scores) if scores else None
     if score and target is not None and score.value >= target:
-        fresh, passes = evaluator.confirm(policy, target, run.blueprint.generator("confirmation", run.step), left())
+        fresh, passes = evaluator.confirm(policy, target, run.factory.generator("confirmation", run.step), left())
         run.confirming_scores = fresh if passes else []
         # Otherwise a score that fresh seeds have refuted would keep its lead.
         scores += fresh
     run.schedule.evaluated(run.step, trial, left())
     events: list[Event] = [_point(run, score)]
     if scores:
-        improves = run.contenders.offer(Contender(float(np.mean(scores)), run.step, copy_weights(run.learner)))
+        improves = run.contenders.offer(Contender(float(np.mean(scores)), run.step, copy_weights(run.agent)))
         if improves or run.confirming_scores:
-            events.append(run.checkpoint(run.learner, policy, trial, scores))
+            events.append(run.checkpoint(run.agent, policy, trial, scores))
     return events
 
 
 def _point(run: Run, evaluation: Mean | None) -> Point:
     train_return = float(np.mean(run.source.scores)) if run.source.scores else None
     run.source.scores.clear()
-    loss = run.learner.critic.loss if run.updates else None
+    loss = run.agent.critic.loss if run.updates else None
     return Point(run.step, run.updates, run.seconds["training"], loss, train_return, *evaluation or (None, None))

@@ -4,24 +4,24 @@ import itertools
 
 from policyserve.actions import Choices
 from policyserve.errors import InvalidInput
-from policyserve_trainer.learning.normaliser import Normaliser
-from policyserve_trainer.training.blueprint import Blueprint
-from policyserve_trainer.training.sources import MOST_SETTLING_STEPS
+from policyserve_trainer.agents.factory import Factory
+from policyserve_trainer.environments.source import MOST_SETTLING_STEPS
+from policyserve_trainer.networks.encoders import Normaliser
 
 # An Episode with its arrays, before their contents.
 _EPISODE_BYTES = 1200
 
 
-def require_memory(blueprint: Blueprint, steps: int, logged_episodes: int, available: float) -> None:
+def require_memory(factory: Factory, steps: int, logged_episodes: int, available: float) -> None:
     """`steps` is the length of the log, where there is one, and otherwise of the job."""
-    config, actions, observations = blueprint.config, blueprint.actions, blueprint.observations
+    config, actions, observations = factory.config, factory.actions, factory.observations
     heads = actions.count if isinstance(actions, Choices) else 1
     features = Normaliser(observations, config.normalise).features
     sizes = [features + actions.leaf.size, *config.hidden_sizes, heads * (config.quantiles + 1)]
     weights = sum(m * n for m, n in itertools.pairwise(sizes))
     # Each network has a target, a gradient and two moments; the contenders and settling have copies.
     needs = {"batch_size or hidden_sizes": 4 * (32 * weights + 16 * config.batch_size * sum(sizes))}
-    others = 8 * actions.leaf.size + heads * blueprint.has_masks + 13
+    others = 8 * actions.leaf.size + heads * (factory.has_masks or logged_episodes > 0) + 13
     step = observations.row_dtype.itemsize * observations.width + others
     if logged_episodes:
         as_read = (steps + logged_episodes) * (8 * observations.width + others) + logged_episodes * _EPISODE_BYTES

@@ -3,25 +3,49 @@
 import contextlib
 import time
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, get_args
+from typing import NamedTuple, Protocol, get_args
 
 from policyserve.episodes import Episode
 from policyserve.policy.file import Policy
-from policyserve.reports import Standing
+from policyserve.reports import Estimate, Standing
 from policyserve.specs import Phase
+from policyserve_trainer.agents.agent import Agent, copy_weights
+from policyserve_trainer.agents.critic import Critic
+from policyserve_trainer.agents.factory import Factory
+from policyserve_trainer.agents.replay import Replay
 from policyserve_trainer.control import Control, Interrupted
+from policyserve_trainer.environments.clock import Clock
 from policyserve_trainer.environments.simulator import Simulator
-from policyserve_trainer.learning.critic import Critic
-from policyserve_trainer.learning.learner import Learner, copy_weights
-from policyserve_trainer.learning.network import Mlp
-from policyserve_trainer.learning.state import State, Stateful, under, within
-from policyserve_trainer.training.blueprint import Blueprint
+from policyserve_trainer.networks.mlp import Mlp
+from policyserve_trainer.state import State, Stateful, under, within
 from policyserve_trainer.training.budget import Budget
 from policyserve_trainer.training.contenders import Contenders
 from policyserve_trainer.training.evaluation import Evaluator, report
 from policyserve_trainer.training.events import Checkpoint, Progress
 from policyserve_trainer.training.schedule import Schedule
-from policyserve_trainer.training.sources import Source
+
+
+class Source(Protocol):
+    """Where transitions come from: an environment, or a log."""
+
+    replay: Replay
+    clock: Clock
+    logged: bool
+    episode_length: int
+    """0 between episodes."""
+    longest_episode: int
+    scores: list[float]
+    """The returns of finished training episodes, until the reader clears them."""
+
+    def advance(self, step: int) -> bool:
+        """Take one step, and say whether an update is due."""
+
+    def cut_episode(self) -> None: ...
+
+    def settling_replay(self, policy: Policy, step: int, most_steps: int) -> Replay:
+        """The experience that this policy's returns are fitted to."""
+
+    def estimate(self, policy: Policy) -> Estimate | None: ...
 
 
 class Plan(NamedTuple):
@@ -48,23 +72,23 @@ class ExportedPolicy(Policy):
 
 class Run(Stateful):
     persistent = (
-        *("learner", "source", "schedule", "contenders", "batches"),
+        *("agent", "source", "schedule", "contenders", "batches"),
         *("step", "updates", "cut_episodes", "confirming_scores", "seconds"),
     )
 
     def __init__(
         self,
-        blueprint: Blueprint,
-        learner: Learner,
+        factory: Factory,
+        agent: Agent,
         source: Source,
         judging: Judging | None,
         schedule: Schedule,
         plan: Plan,
         control: Control,
     ) -> None:
-        self.blueprint, self.learner, self.source, self.judging = blueprint, learner, source, judging
+        self.factory, self.agent, self.source, self.judging = factory, agent, source, judging
         self.schedule, self.plan, self.control = schedule, plan, control
-        self.contenders, self.batches = Contenders(), blueprint.generator("batches")
+        self.contenders, self.batches = Contenders(), factory.generator("batches")
         self.step = self.updates = self.cut_episodes = 0
         self.confirming_scores: list[float] = []
         """From the fresh seeds that confirmed the target, once they have."""
@@ -104,12 +128,12 @@ class Run(Stateful):
                 self.judging.budget.charged = charged
             raise
 
-    def export(self, learner: Learner, settled: Critic | None = None, behaviour: Mlp | None = None) -> ExportedPolicy:
-        return ExportedPolicy(self.blueprint.export(learner, settled, behaviour, self.source.clock.deadline))
+    def export(self, agent: Agent, settled: Critic | None = None, behaviour: Mlp | None = None) -> ExportedPolicy:
+        return ExportedPolicy(self.factory.export(agent, settled, behaviour, self.source.clock.deadline))
 
     def checkpoint(
         self,
-        learner: Learner,
+        agent: Agent,
         policy: ExportedPolicy,
         played: Sequence[Episode],
         scores: Sequence[float],
@@ -119,7 +143,7 @@ class Run(Stateful):
         evaluation = report(policy, scores, played) if played else None
         estimate = None if self.judging else self.source.estimate(policy)
         episode = played[0] if played else None
-        weights = copy_weights(learner)
+        weights = copy_weights(agent)
         return Checkpoint(self.step, policy.file, policy.metadata, weights, evaluation, estimate, episode, standing)
 
     def progress(self) -> Progress:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from policyserve.episodes import Episode
-from policyserve_trainer.learning.state import Stateful
+from policyserve_trainer.state import Stateful
 
 _LEAST_GAP = 1000
 _LEAST_EVALUATIONS = 6

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from policyserve_trainer.agents.replay import CUT, LAST, TIMED_OUT
 from policyserve_trainer.environments.clock import Clock
-from policyserve_trainer.learning.replay import CUT, LAST, TIMED_OUT
-from policyserve_trainer.learning.state import State, under, within
+from policyserve_trainer.state import State, under, within
 
 
 def upgrade(state: State, row_dtype: np.dtype[Any]) -> State:
-    """Format 1 kept one best policy, no clock and no budget, and observations in the learner's coordinates."""
+    """Format 1 kept one best policy, no clock and no budget, and observations in the agent's coordinates."""
     if state["format"] > 1:
         return state
     scores = state["best"][0] if "best" in state else []
@@ -27,7 +27,7 @@ def upgrade(state: State, row_dtype: np.dtype[Any]) -> State:
     state |= under("schedule", {"due": state["next_evaluation"], "evaluated_at": state["evaluated_at"]})
     state |= {"schedule.episode_length": 1, "source.longest_episode": 0}
     if replay := within(state, "source.replay"):
-        normaliser = within(state, "learner.normaliser")
+        normaliser = within(state, "agent.encoder")
         state |= under("source.replay", _raw_replay(replay, normaliser, row_dtype))
         state |= under("source.clock", Clock(len(normaliser["origin"]), None).state())
     return state

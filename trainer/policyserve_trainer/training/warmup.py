@@ -7,7 +7,7 @@ from policyserve.spaces import Box, Discrete
 from policyserve.specs import JobSpec
 from policyserve_trainer.control import Control
 from policyserve_trainer.environments.simulator import is_within
-from policyserve_trainer.training.build import Limits, Log, assemble
+from policyserve_trainer.training.build import Limits, Log, build_job
 from policyserve_trainer.training.loop import train
 
 
@@ -20,6 +20,6 @@ def warm_up() -> None:
     for space, actions in ((Discrete(n=2), np.zeros(2, np.int64)), (Box(low=[-1, -1], high=[1, 1]), np.zeros((2, 2)))):
         episodes = [Episode(np.eye(3, 2), actions, np.ones(2), terminated=True)]
         log = Log(Box(shape=[2]), space, episodes=1, steps=2, read=episodes.copy)
-        for _ in train(assemble(spec, Limits(), Control(), log).run):
+        for _ in train(build_job(spec, Limits(), Control(), log).run):
             pass
     is_within(*np.zeros((3, 1)))

@@ -15,8 +15,8 @@ from policyserve.api.service import Service, ServiceDependency
 from policyserve.errors import Conflict, InvalidInput, StorageFailure, brief
 from policyserve.registry import jobs, trainers
 from policyserve.snapshots import SnapshotStore
-from policyserve.spaces import Value
-from policyserve.specs import NAME_PATTERN, Count, EnvironmentSteps, JobSpec, JobState
+from policyserve.spaces import Count, Value
+from policyserve.specs import NAME_PATTERN, EnvironmentSteps, JobSpec, JobState
 from policyserve.views import ENDED, Job, Metric, Page
 
 router = parameters.router("/v1", "jobs")

@@ -15,8 +15,8 @@ from policyserve.episodes import Episode
 from policyserve.masks import find_observed_mask
 from policyserve.policy.calibration import episode_rows
 from policyserve.registry import aliases, models, versions
-from policyserve.spaces import MOST_VALUES, Space, Value
-from policyserve.specs import LARGEST_COUNT, NAME_PATTERN, Count, Name
+from policyserve.spaces import LARGEST_COUNT, MOST_VALUES, Count, Space, Value
+from policyserve.specs import NAME_PATTERN, Name
 from policyserve.views import Alias, EpisodeStep, Model, Page, Version
 
 router = parameters.router("/v1/models", "models")

@@ -16,8 +16,7 @@ from policyserve.api.routes.parameters import Selector, documented_body
 from policyserve.api.service import Service, ServiceDependency
 from policyserve.errors import STATUS_CODES, Unavailable
 from policyserve.registry import version_numbers
-from policyserve.spaces import Value
-from policyserve.specs import Share
+from policyserve.spaces import Share, Value
 from policyserve.views import View
 
 router = parameters.router("/v1/models", "queries")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from policyserve.errors import InvalidInput
+from policyserve.hyperparameters import Context, Hyperparameters
 from policyserve.processes import ProcessTree
 from policyserve.registry.database import Database
 from policyserve.registry.leases import Claim
@@ -14,7 +15,7 @@ from policyserve.settings import Settings
 from policyserve.snapshots import SnapshotStore
 from policyserve_trainer.environments.catalogue import Catalogue
 from policyserve_trainer.jobs.supervisor import start_job
-from policyserve_trainer.training.presets import threads_for
+from policyserve_trainer.resources import usable_cores
 
 _DEFAULT_MEMORY = 2 * 2**30
 _DEFAULT_SLOTS = 1000
@@ -56,8 +57,11 @@ class RayLauncher:
     def launch(self, claim: Claim) -> "_Task":
         # The cluster may have grown since the trainer started.
         self._require_shared_storage()
-        threads = threads_for(claim.spec)
-        claim.spec.hyperparameters.threads = threads
+        # The algorithm may be unknown until the environment has been built, and DDPG's presets are the larger.
+        spec, given = claim.spec, claim.spec.hyperparameters.model_dump(exclude_none=True)
+        context = Context(spec.preset, spec.algorithm or "ddpg", 1, False, usable_cores())
+        threads = Hyperparameters.resolve(context, given).threads
+        spec.hyperparameters = spec.hyperparameters.model_copy(update={"threads": threads})
         task = self._task.options(
             name=f"policyserve job {claim.lease.job}", num_cpus=threads, memory=self._settings.max_job_memory
         )

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from policyserve.spaces import Array
-from policyserve_trainer.learning.kernel import kernel
-from policyserve_trainer.learning.network import Mlp
-from policyserve_trainer.learning.state import Stateful
+from policyserve_trainer.kernel import kernel
+from policyserve_trainer.networks.mlp import Mlp
+from policyserve_trainer.state import Stateful
 
 _RATE = 0.003
 # Where all returns are alike, their spread says nothing about how far the outputs have yet to move.

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from policyserve.spaces import Array
-from policyserve_trainer.learning.kernel import kernel
-from policyserve_trainer.learning.state import State, Stateful
+from policyserve_trainer.kernel import kernel
+from policyserve_trainer.state import State, Stateful
 
 TERMINATED, CUT, EXPLORED, TIMED_OUT = 1, 2, 4, 8
 """A step's flags. CUT ends an episode without ending its value. EXPLORED marks an action that was not the policy's."""

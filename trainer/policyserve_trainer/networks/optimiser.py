@@ -4,24 +4,24 @@ import math
 
 import numpy as np
 
+from policyserve.hyperparameters import Hyperparameters
 from policyserve.spaces import Array
-from policyserve_trainer.learning.config import Config
-from policyserve_trainer.learning.kernel import kernel
-from policyserve_trainer.learning.network import Mlp
-from policyserve_trainer.learning.products import buffer
-from policyserve_trainer.learning.state import Stateful
+from policyserve_trainer.kernel import kernel
+from policyserve_trainer.networks.mlp import Mlp
+from policyserve_trainer.networks.products import buffer
+from policyserve_trainer.state import Stateful
 
 _BETA1, _BETA2 = 0.9, 0.999
 # The moments and weights of a dead unit decay into subnormal numbers, on which a processor is a hundred times slower.
 _NEGLIGIBLE = 1e-30
 
 
-class Trained(Stateful):
+class Network(Stateful):
     """A network, its optimiser and its target copy."""
 
     persistent = ("online", "target", "first_moment", "second_moment", "steps")
 
-    def __init__(self, online: Mlp, config: Config, learning_rate: float, weight_decay: float = 0.0) -> None:
+    def __init__(self, online: Mlp, config: Hyperparameters, learning_rate: float, weight_decay: float = 0.0) -> None:
         self.online, self.target = online, online.clone()
         self.first_moment, self.second_moment = buffer(len(online.parameters)), buffer(len(online.parameters))
         self.steps = 0
@@ -29,8 +29,11 @@ class Trained(Stateful):
         self._weight_decay = weight_decay
         self._config = config
 
-    def step(self) -> None:
-        """Descend `online.gradient`."""
+    def descend(self, output_gradient: Array | None = None) -> None:
+        """Step on a loss with this gradient at the online network's last outputs, or with the one written there."""
+        if output_gradient is not None:
+            self.online.output_gradient[:] = output_gradient
+        self.online.backward()
         self.steps += 1
         correction = math.sqrt(1 - _BETA2**self.steps)
         _adam(
@@ -42,6 +45,8 @@ class Trained(Stateful):
             self._config.adam_epsilon * correction,
             self._weight_decay,
         )
+
+    def move_target(self) -> None:
         if self.steps % self._config.target_every == 0:
             _blend(self.target.parameters, self.online.parameters, self._config.tau)
 

@@ -1,15 +1,41 @@
-"""From observation rows to network inputs, so that the observation's units do not matter."""
+"""From raw observations to the features that networks take."""
 
 import math
+from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
 
 from policyserve.codec import ObservationCodec
 from policyserve.spaces import Array
-from policyserve_trainer.learning.kernel import kernel
-from policyserve_trainer.learning.state import Stateful
+from policyserve_trainer.kernel import kernel
+from policyserve_trainer.networks.graph import Graph
+from policyserve_trainer.state import State, Stateful
 
 CLIP = 10.0
+
+
+class Encoder(Protocol):
+    features: int
+
+    def observe(self, rows: Array) -> None:
+        """Hear of float64 observations as they are stored."""
+
+    def __call__(self, rows: Array) -> Array:
+        """(batch, features)"""
+
+    def target(self, rows: Array) -> Array:
+        """The features for target networks, which take no gradient."""
+
+    def descend(self, gradient: Callable[[], Array]) -> None:
+        """Learn from the critic's gradient at the last call's features. It is computed only if it is asked for."""
+
+    def export(self, graph: Graph) -> str:
+        """Add the observation's inputs to the graph, and give the name of its features."""
+
+    def state(self) -> State: ...
+
+    def restore(self, state: State) -> None: ...
 
 
 class Normaliser(Stateful):
@@ -23,7 +49,7 @@ class Normaliser(Stateful):
     persistent = ("origin", "unit", "moments", "affine", "count")
 
     def __init__(self, codec: ObservationCodec, enabled: bool) -> None:
-        self.enabled = enabled
+        self._codec, self.enabled, self._clip = codec, enabled, CLIP if enabled else math.inf
         self.numeric = sum(leaf.size for leaf in codec.leaves if not leaf.categorical)
         categorical = [leaf for leaf in codec.leaves if leaf.categorical]
         lows = np.array([low for leaf in categorical for low in leaf.low], np.int64)
@@ -37,20 +63,10 @@ class Normaliser(Stateful):
         self.moments = np.zeros((2, self.numeric))
         """The mean, and the sum of squared deviations."""
         self.affine = np.array([[0.0] * self.numeric, [1.0] * self.numeric], np.float32)
-        """What `encode` subtracts, and what it multiplies by."""
+        """What a call subtracts, and what it multiplies by."""
         self.count = 0
 
-    @property
-    def clip(self) -> float:
-        return CLIP if self.enabled else float("inf")
-
-    def in_own_units(self) -> tuple[Array, Array]:
-        """What to subtract from the numeric columns of a row, and what to multiply them by."""
-        (mean, factor), unit = self.affine, np.where(self.unit == 0, 1, self.unit)[: self.numeric]
-        return self.origin[: self.numeric] + mean * unit, factor / unit
-
     def observe(self, rows: Array) -> None:
-        """Learn from these float64 rows."""
         if not self.enabled:
             return
         if self.count == 0:
@@ -58,11 +74,40 @@ class Normaliser(Stateful):
         _accumulate(rows, self.origin, self.unit, self.count, self.moments, self.affine)
         self.count += len(rows)
 
-    def encode(self, rows: Array, out: Array) -> None:
-        """Write the features of these rows into the first columns of `out`."""
+    def __call__(self, rows: Array) -> Array:
+        features = np.empty((len(rows), self.features), np.float32)
         # One type for every task, so that a job finds its kernel compiled.
         rows = rows.astype(np.float64, copy=False)
-        _encode(rows, self.origin, self.unit, self.affine, self.clip, self._starts, out)
+        _encode(rows, self.origin, self.unit, self.affine, self._clip, self._starts, features)
+        return features
+
+    target = __call__
+
+    def descend(self, gradient: Callable[[], Array]) -> None:
+        """It has no weights."""
+
+    def export(self, graph: Graph) -> str:
+        unit = np.where(self.unit == 0, 1, self.unit)[: self.numeric]
+        mean, factor, parts = self.origin[: self.numeric] + self.affine[0] * unit, self.affine[1] / unit, []
+        for leaf in self._codec.leaves:
+            value = graph.input(leaf.name, leaf.dtype, ["batch", *leaf.shape])
+            if len(leaf.shape) != 1:
+                value = graph.reshape(value, leaf.size)
+            if leaf.categorical:
+                ranges = [np.arange(low, high + 1) for low, high in zip(leaf.low, leaf.high, strict=True)]
+                if leaf.size > 1:
+                    value = graph.op("Gather", value, np.repeat(np.arange(leaf.size), list(map(len, ranges))), axis=1)
+                parts.append(graph.cast(graph.op("Equal", value, np.concatenate(ranges)), bool, np.float32))
+                continue
+            # Whatever float32 cannot hold exactly stays in float64 until it has been centred.
+            working, columns = np.promote_types(leaf.dtype, np.float32), self._codec.columns[leaf.name]
+            value = graph.cast(value, leaf.dtype, working)
+            if self.enabled:
+                value = graph.op("Sub", value, mean[columns].astype(working))
+                value = graph.op("Mul", value, factor[columns].astype(working))
+                value = graph.op("Clip", value, np.array(-CLIP, working), np.array(CLIP, working))
+            parts.append(graph.cast(value, working, np.float32))
+        return parts[0] if len(parts) == 1 else graph.op("Concat", *parts, axis=1)
 
 
 @kernel

@@ -1,13 +1,13 @@
-"""How a learner's actions are varied while it gathers experience."""
+"""How an agent's actions are varied while it gathers experience."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from policyserve.actions import ActionCodec, Choices
+from policyserve.hyperparameters import Hyperparameters
 from policyserve.spaces import Array
-from policyserve_trainer.learning.config import Config
-from policyserve_trainer.learning.state import Stateful
+from policyserve_trainer.state import Stateful
 
 _HOLD_EXPONENT = 2
 
@@ -27,7 +27,7 @@ class Explorer(Stateful):
 
     persistent = ("rng",)
 
-    def __init__(self, actions: ActionCodec, config: Config, rng: np.random.Generator, trained: bool) -> None:
+    def __init__(self, actions: ActionCodec, config: Hyperparameters, rng: np.random.Generator, trained: bool) -> None:
         self._actions, self._config, self.rng = actions, config, rng
         self._trained = trained
         """A policy that starts from trained weights has no use for the random opening."""

@@ -1,4 +1,4 @@
-"""The spaces and values of one job, from which its learners, buffers and policy files are made."""
+"""The spaces and values of one job, from which its agents, buffers and policy files are made."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,22 +8,25 @@ import numpy as np
 from policyserve.actions import ActionCodec, Choices
 from policyserve.codec import ObservationCodec
 from policyserve.episodes import Deadline, Episode
+from policyserve.hyperparameters import Hyperparameters
 from policyserve.masks import MaskLayout, ObservedMask, find_observed_mask
 from policyserve.policy.file import PolicyMetadata
-from policyserve_trainer.export import export
-from policyserve_trainer.learning.config import Config
-from policyserve_trainer.learning.critic import Critic
-from policyserve_trainer.learning.learner import Learner, load_weights, make_learner
-from policyserve_trainer.learning.network import Mlp
-from policyserve_trainer.learning.replay import Replay
-from policyserve_trainer.learning.state import State
+from policyserve_trainer.agents.agent import Agent, load_weights
+from policyserve_trainer.agents.critic import Critic
+from policyserve_trainer.agents.ddpg import Ddpg
+from policyserve_trainer.agents.export import export
+from policyserve_trainer.agents.qrdqn import QrDqn
+from policyserve_trainer.agents.replay import Replay
+from policyserve_trainer.networks.encoders import Normaliser
+from policyserve_trainer.networks.mlp import Mlp
+from policyserve_trainer.state import State
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class Factory:
     observations: ObservationCodec
     actions: ActionCodec
-    config: Config
+    config: Hyperparameters
     seed: int
     requires_mask: bool = False
     mask_layout: MaskLayout = "combinations"
@@ -40,11 +43,20 @@ class Blueprint:
         """A stream of its own for each purpose, so that drawing more for one changes no other."""
         return np.random.default_rng([self.seed, step, *purpose.encode()])
 
-    def learner(self, weights: State | None = None) -> Learner:
-        learner = make_learner(self.observations, self.actions, self.config, self.generator("weights"))
+    def agent(self, weights: State | None = None) -> Agent:
+        encoder, actions, rng = (
+            Normaliser(self.observations, self.config.normalise),
+            self.actions,
+            self.generator("weights"),
+        )
+        agent = (
+            QrDqn(encoder, actions, self.config, rng)
+            if isinstance(actions, Choices)
+            else Ddpg(encoder, actions, self.config, rng)
+        )
         if weights is not None:
-            load_weights(learner, weights)
-        return learner
+            load_weights(agent, weights)
+        return agent
 
     def replay(self, capacity: int) -> Replay:
         rows = self.observations.width, self.observations.row_dtype
@@ -61,7 +73,7 @@ class Blueprint:
 
     def export(
         self,
-        learner: Learner,
+        agent: Agent,
         settled: Critic | None = None,
         behaviour: Mlp | None = None,
         deadline: Deadline | None = None,
@@ -70,11 +82,11 @@ class Blueprint:
             observation_space=self.observations.space,
             action_space=self.actions.space,
             gamma=self.config.gamma,
-            quantiles=learner.critic.quantiles,
+            quantiles=agent.critic.quantiles,
             settled=settled is not None,
             requires_mask=self.requires_mask,
             mask_layout=self.observed_mask.layout if self.observed_mask else self.mask_layout,
             observes_mask=self.observed_mask is not None,
             deadline=deadline,
         )
-        return export(learner, metadata, settled or learner.critic, behaviour)
+        return export(agent, metadata, settled or agent.critic, behaviour)

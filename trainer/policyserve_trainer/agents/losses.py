@@ -6,7 +6,22 @@ A critic's outputs are (batch, heads, width): N quantiles, then the mean if it i
 import numpy as np
 
 from policyserve.spaces import Array
-from policyserve_trainer.learning.kernel import kernel
+from policyserve_trainer.kernel import kernel
+
+
+@kernel
+def bellman_targets(
+    following: Array, returns: Array, discounts: Array, shift: float, scale: float
+) -> tuple[Array, float, float]:
+    """y = r + d · (shift + scale · following), with its mean and its mean square."""
+    targets, total, squares = np.empty(following.shape, np.float32), 0.0, 0.0
+    for b in range(len(following)):
+        offset, factor = returns[b] + discounts[b] * shift, discounts[b] * scale
+        for column in range(following.shape[1]):
+            targets[b, column] = target = offset + factor * following[b, column]
+            total += target
+            squares += target * target
+    return targets, total / targets.size, squares / targets.size
 
 
 @kernel
@@ -47,8 +62,9 @@ def critic_gradient(
 
 
 @kernel
-def best_heads(outputs: Array, mean_from: int, masks: Array, out: Array) -> None:
+def best_heads(outputs: Array, mean_from: int, masks: Array) -> Array:
     """The allowed head with the highest mean, which is the average of the columns from `mean_from` on."""
+    out = np.empty(len(outputs), np.int64)
     for b in range(outputs.shape[0]):
         best, best_total = -1, np.float32(0)
         for head in range(outputs.shape[1]):
@@ -59,6 +75,7 @@ def best_heads(outputs: Array, mean_from: int, masks: Array, out: Array) -> None
                 if best < 0 or total > best_total:
                     best, best_total = head, total
         out[b] = max(best, 0)
+    return out
 
 
 @kernel
@@ -79,26 +96,3 @@ def add_cross_entropy_gradient(
         odds[heads[b]] -= 1
         for head in range(count):
             out[b, head, mean_from:] += weight * odds[head] / (batch * (width - mean_from))
-
-
-@kernel
-def actor_gradient(
-    logits: Array, actions: Array, action_gradient: Array, saturation_penalty: float, out: Array
-) -> None:
-    """Carry a gradient back through `actions = tanh(logits)`, and add that of saturation_penalty * logits² / 2."""
-    batch = len(logits)
-    for b in range(batch):
-        for k in range(logits.shape[1]):
-            out[b, k] = action_gradient[b, k] * (1 - actions[b, k] ** 2) + saturation_penalty * logits[b, k] / batch
-
-
-def with_cloning(action_gradient: Array, actions: Array, logged: Array, weight: float) -> Array:
-    """Add a pull toward the logged actions (after Fujimoto and Gu, arXiv 2106.06860).
-
-    Both terms are scaled to unit size. The policy then strays from the log by a multiple of the log's own spread,
-    1 / sqrt(weight² - 1), whatever the units: far from a noisy controller, and hardly at all from a precise one.
-    """
-    climb, pull = action_gradient, actions - logged
-    climb_size, pull_size = (float(np.sqrt(np.mean(term * term))) + 1e-12 for term in (climb, pull))
-    total: Array = (climb / climb_size + pull * (weight / pull_size)) / len(actions)
-    return total

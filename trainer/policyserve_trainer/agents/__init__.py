@@ -1,0 +1,1 @@
+"""The two algorithms, and the parts that they share."""

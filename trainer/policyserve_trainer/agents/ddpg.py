@@ -1,0 +1,64 @@
+"""DDPG (Lillicrap et al., arXiv 1509.02971, Algorithm 1).
+
+An actor π(x) stands in for the arg max over continuous actions, and a critic Q(x, u) judges it. A bar marks a target
+network. Actions are scaled to [-1, 1], and the explorer adds the paper's noise to them.
+"""
+
+import numpy as np
+
+from policyserve.actions import Ranges
+from policyserve.hyperparameters import Hyperparameters
+from policyserve.spaces import Array
+from policyserve_trainer.agents.critic import Critic
+from policyserve_trainer.agents.replay import Batch
+from policyserve_trainer.networks.encoders import Encoder
+from policyserve_trainer.networks.mlp import Mlp
+from policyserve_trainer.networks.optimiser import Network
+from policyserve_trainer.state import Stateful
+
+
+class Ddpg(Stateful):
+    persistent = ("encoder", "critic", "actor")
+
+    def __init__(self, encoder: Encoder, actions: Ranges, config: Hyperparameters, rng: np.random.Generator) -> None:
+        self.encoder, self.critic, self._config = encoder, Critic(encoder.features, actions, config, rng), config
+        sizes = [encoder.features, *config.hidden_sizes, actions.leaf.size]
+        self.actor = Network(Mlp(sizes, layer_norm=False).initialised(rng, 3e-3), config, config.actor_learning_rate)
+        """It gives the action before tanh."""
+        self.policy, self.networks = self.actor, {"critic": self.critic.network, "actor": self.actor}
+
+    def act(self, observation: Array, mask: Array | None) -> Array:
+        """π(x), as (dimensions,)."""
+        return np.tanh(self.actor.online(self.encoder(observation[None]))[0])  # type: ignore[no-any-return]
+
+    def update(self, batch: Batch) -> None:
+        actor, critic, config = self.actor, self.critic, self._config
+        x, x_next = self.encoder(batch.observations), self.encoder.target(batch.next_observations)  # (batch, features)
+
+        # Step the critic on ½ (y - Q(x, u))², where u is the stored action and y = r + d · Q̄(x', π̄(x')).
+        # d is gamma, or 0 after a termination. A quantile critic fits y's distribution, as in QR-DQN.
+        u_next = np.tanh(actor.target(x_next))  # (batch, dimensions)
+        critic.fit(x, batch, critic.target(x_next, u_next), self.encoder)
+
+        # Step the actor on -Q(x, π(x)). By the chain rule, that follows ∇θ π(x) · ∇u Q(x, u) at u = π(x).
+        before_tanh = actor.online(x)
+        u = np.tanh(before_tanh)
+        ascent = critic.gradient_to_action(x, u)
+        if config.imitation:
+            ascent = _with_cloning(ascent, batch.actions - u, config.imitation)
+        # The penalty is on before_tanh² / 2. It is not in the paper.
+        actor.descend((config.saturation_penalty * before_tanh - ascent * (1 - u * u)) / len(x))
+
+        # θ̄ ← τ θ + (1 - τ) θ̄
+        critic.network.move_target()
+        actor.move_target()
+
+
+def _with_cloning(ascent: Array, to_logged: Array, weight: float) -> Array:
+    """For a log: add a pull toward its actions (after Fujimoto and Gu, arXiv 2106.06860).
+
+    Both terms are scaled to unit size. The policy then strays from the log by a multiple of the log's own spread,
+    1 / sqrt(weight² - 1), whatever the units: far from a noisy controller, and hardly at all from a precise one.
+    """
+    ascent_size, pull_size = (float(np.sqrt(np.mean(term * term))) + 1e-12 for term in (ascent, to_logged))
+    return ascent / ascent_size + to_logged * (weight / pull_size)

@@ -1,0 +1,114 @@
+"""Transitions from playing an environment."""
+
+import numpy as np
+
+from policyserve.actions import Ranges
+from policyserve.policy.file import Policy
+from policyserve.reports import Estimate
+from policyserve.spaces import Array
+from policyserve_trainer.agents.agent import Agent
+from policyserve_trainer.agents.exploration import Explorer, random_action
+from policyserve_trainer.agents.factory import Factory
+from policyserve_trainer.agents.replay import CUT, EXPLORED, TERMINATED, TIMED_OUT, Replay
+from policyserve_trainer.environments.clock import Clock
+from policyserve_trainer.environments.rollouts import TRAINING_SEEDS, Player, fresh_seeds, overrun_for
+from policyserve_trainer.state import State, Stateful
+
+# How often settling's episodes leave the policy, so that it also sees what follows the other actions.
+_DEVIATION_RATES = (0.0, 0.02, 0.1, 0.3)
+_EPISODES_PER_OVERRUN = 9
+MOST_SETTLING_STEPS = 100_000
+
+
+class EnvironmentSource(Stateful):
+    """Its state is whole only between episodes: each episode is seeded, so the environment's own is never needed."""
+
+    persistent = ("replay", "clock", "explorer", "seeds", "longest_episode")
+    logged = False
+
+    def __init__(self, factory: Factory, player: Player, clock: Clock, agent: Agent, steps: int, trained: bool) -> None:
+        self._factory, self._player, self._simulator, self._agent = factory, player, player.simulator, agent
+        self.replay, self.clock = factory.replay(min(factory.config.buffer_size, steps)), clock
+        self.explorer = Explorer(factory.actions, factory.config, factory.generator("exploration"), trained)
+        self.seeds = factory.generator("episodes")
+        self.episode_length = self.longest_episode = 0
+        self.scores: list[float] = []
+        self._score = 0.0
+        self._watched: list[Array] = []
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self.replay.time_limit_ends = self.clock.time_limit == "ends"
+
+    def advance(self, step: int) -> bool:
+        simulator, actions, config = self._simulator, self._factory.actions, self._factory.config
+        if not self.episode_length:
+            self._start_episode()
+        observation = simulator.row
+        chosen, explored = self.explorer.choose(step, self._greedy, simulator.mask)
+        executed = actions.decode(chosen[None])
+        if isinstance(actions, Ranges):
+            chosen = actions.encode(executed)
+        reward, terminated, timed_out = simulator.step(executed[0])
+        self._observe()
+        self._score += reward
+        self.episode_length += 1
+        capped = self.episode_length >= simulator.task.training_cap
+        flags = TERMINATED * terminated | TIMED_OUT * timed_out | CUT * capped | EXPLORED * explored
+        self.replay.add(observation, chosen, reward, simulator.row, simulator.mask, flags)
+        if terminated or timed_out or capped:
+            self.scores.append(self._score)
+            self._end_episode(terminated, timed_out)
+        return step >= config.warmup_steps and (step + 1) % config.train_every == 0
+
+    def _greedy(self) -> Array:
+        return self._agent.act(self._simulator.row, self._simulator.mask)
+
+    def _observe(self) -> None:
+        self._agent.encoder.observe(self._simulator.row[None])
+        if self.clock.is_watching:
+            self._watched.append(self._simulator.row)
+
+    def _start_episode(self) -> None:
+        self._simulator.reset(TRAINING_SEEDS[int(self.seeds.random() * len(TRAINING_SEEDS))])
+        self._observe()
+        self.explorer.start_episode()
+        self._score = 0.0
+
+    def _end_episode(self, terminated: bool, timed_out: bool) -> None:
+        if self._watched:
+            self.clock.see(np.array(self._watched), terminated, timed_out)
+            self._watched.clear()
+        if timed_out or self.replay.time_limit_ends:
+            self.replay.time_limit_ends = self.clock.time_limit == "ends"
+        self.episode_length, self.longest_episode = 0, max(self.longest_episode, self.episode_length)
+
+    def cut_episode(self) -> None:
+        if self.episode_length:
+            self.replay.cut()
+            self._end_episode(terminated=False, timed_out=False)
+
+    def settling_replay(self, policy: Policy, step: int, most_steps: int) -> Replay:
+        """The policy's own episodes as far as the budget goes, and for the rest the newest steps of training."""
+        factory, config = self._factory, self._factory.config
+        wanted = config.settle_steps or min(max(min(5 * step, 24_000), step), MOST_SETTLING_STEPS)
+        replay, rng, count = factory.replay(wanted), factory.generator("settling", step), 0
+        replay.time_limit_ends = self.clock.time_limit == "ends"
+
+        def deviation(at: int, mask: Array | None) -> Array | None:
+            if rng.random() >= (0.5 if at == 0 else _DEVIATION_RATES[count % len(_DEVIATION_RATES)]):
+                return None
+            action: Array = factory.actions.decode(random_action(factory.actions, mask, rng)[None])[0]
+            return action
+
+        simulator, start = self._simulator, self._simulator.calls
+        while (left := min(wanted, most_steps) + start - simulator.calls) > 0:
+            count += 1
+            # A return goes on past the time limit, so some episodes must show what happens there.
+            overrun = overrun_for(config.gamma) * (count % _EPISODES_PER_OVERRUN == 0)
+            factory.store(self._player.play(policy, fresh_seeds(rng, 1)[0], left, overrun, deviation)[0], replay)
+        replay.add_newest(self.replay, wanted - replay.size)
+        return replay
+
+    def estimate(self, policy: Policy) -> Estimate | None:
+        return None

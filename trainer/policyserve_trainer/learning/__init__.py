@@ -1,1 +1,0 @@
-"""The two algorithms and their parts. Nothing here knows a database, HTTP or Gymnasium."""

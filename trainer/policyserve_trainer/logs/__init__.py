@@ -1,0 +1,1 @@
+"""Learning from logged experience, and judging a policy by it."""

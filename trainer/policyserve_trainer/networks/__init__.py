@@ -1,0 +1,1 @@
+"""Small networks on the CPU: their arithmetic, their optimiser, their inputs and their ONNX form."""
