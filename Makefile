@@ -16,7 +16,8 @@ test: .venv/test.installed
 # The kernels index without checks. Numba's cache does not tell the two builds apart, so this one has its own.
 test-bounds: .venv/test.installed
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/checked-kernels $(BIN)/pytest --numprocesses 2 --dist loadfile \
-		tests/learning tests/trainer/test_loop.py tests/trainer/test_known_answers.py tests/environments/test_time_limits.py
+		tests/trainer/agents tests/trainer/environments/test_time_limits.py \
+		tests/trainer/training/test_loop.py tests/trainer/training/test_known_answers.py
 
 lint: .venv/test.installed
 	$(BIN)/ruff check

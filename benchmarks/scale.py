@@ -11,7 +11,7 @@ from benchmarks.common import pinned, run_parts, temporary_service, train_all
 from benchmarks.load import Request, measure
 from policyserve.registry import models, tables
 from policyserve.registry.database import Database
-from policyserve.settings import sqlite_url
+from policyserve.runtime.settings import sqlite_url
 from tests.support.service import INVENTORY, QUICK, TEST_ENVIRONMENTS, eventually
 
 CORES = sorted(os.sched_getaffinity(0))

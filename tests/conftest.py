@@ -8,7 +8,7 @@ from hypothesis import settings
 
 from policyserve import Client
 from policyserve.registry.database import Database
-from policyserve.settings import sqlite_url
+from policyserve.runtime.settings import sqlite_url
 from tests.support.postgres import Postgres, programs
 from tests.support.programs import require_installed
 from tests.support.service import INVENTORY, QUICK, ROOT, TEST_ENVIRONMENTS, Service

@@ -12,8 +12,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from policyserve.hyperparameters import Hyperparameters
-from policyserve.settings import Settings
+from policyserve.runtime.settings import Settings
+from policyserve.schema.hyperparameters import Hyperparameters
 from tests.support.service import ENDED, ROOT, eventually, free_port, variables
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -1,7 +1,7 @@
 import re
 import time
 
-from policyserve.api.meter import Disk, Meter
+from policyserve.api.metrics import Disk, RequestMetrics
 from tests.support.service import QUICK, eventually
 
 
@@ -27,7 +27,7 @@ def test_deleted_versions_and_models_give_their_series_back(service):
 def test_a_year_of_versions_and_restarts_leaves_a_bounded_page_with_true_counts(tmp_path, monkeypatch):
     for day in range(365):
         monkeypatch.setattr(time, "time", lambda day=day: day * 86_400)
-        meter = Meter(tmp_path / "worker-0.json", existing=lambda versions: versions)
+        meter = RequestMetrics(tmp_path / "worker-0.json", existing=lambda versions: versions)
         for model, version in (("steady", 1), ("retrained", day)):
             meter.record("act", (model, str(version)), 200, 0.001)
         meter.prune()

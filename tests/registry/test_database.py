@@ -13,8 +13,8 @@ from policyserve.registry import aliases, jobs, models, tables, versions
 from policyserve.registry.backups import back_up
 from policyserve.registry.copying import copy
 from policyserve.registry.database import Database
-from policyserve.settings import sqlite_url
-from policyserve.snapshots import SnapshotStore
+from policyserve.runtime.settings import sqlite_url
+from policyserve.runtime.snapshots import SnapshotStore
 from tests.support.pgbouncer import pooled
 from tests.support.programs import require_program
 from tests.support.registry import finished, submit

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from policyserve.errors import Conflict
 from policyserve.registry import jobs, leases
 from policyserve.registry.leases import Ending, LeaseLost
-from policyserve.specs import JobSpec
+from policyserve.schema.job_spec import JobSpec
 from tests.support.registry import SPACES, begin, submit, version
 
 RESTARTS = 2

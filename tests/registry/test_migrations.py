@@ -7,10 +7,10 @@ import sqlite3
 import numpy as np
 import pytest
 
-from policyserve.episodes import Episode
+from policyserve.encoding.episodes import Episode
 from policyserve.registry import experience, jobs, leases, models, versions
 from policyserve.registry.database import Database
-from policyserve.settings import sqlite_url
+from policyserve.runtime.settings import sqlite_url
 from tests.support.registry import begin, version
 from tests.support.service import ROOT
 

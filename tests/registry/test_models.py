@@ -4,7 +4,7 @@ import pytest
 
 from policyserve.errors import Conflict, NotFound
 from policyserve.registry import aliases, jobs, leases, models, versions
-from policyserve.spaces import Box, Discrete
+from policyserve.schema.spaces import Box, Discrete
 from tests.support.registry import SPACES, begin, finished, submit, version
 
 

@@ -2,9 +2,9 @@
 
 from policyserve.policy.file import PolicyMetadata
 from policyserve.registry import jobs, leases, versions
-from policyserve.reports import Calibration, Evaluation
-from policyserve.spaces import Box, Discrete
-from policyserve.specs import JobSpec
+from policyserve.schema.job_spec import JobSpec
+from policyserve.schema.reports import Calibration, Evaluation
+from policyserve.schema.spaces import Box, Discrete
 
 SPACES = (Box(shape=[4]), Discrete(n=2))
 _METADATA = PolicyMetadata(

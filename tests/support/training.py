@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import tests.support.environments  # noqa: F401
 from policyserve.client.local import LocalPolicy
-from policyserve.specs import JobSpec
+from policyserve.schema.job_spec import JobSpec
 from policyserve_trainer.control import Control
 from policyserve_trainer.training import loop
 from policyserve_trainer.training.build import Limits, build_job

@@ -5,8 +5,8 @@ import os
 import sys
 
 from policyserve.errors import PolicyServeError, Unavailable
-from policyserve.processes import CONFIGURATION_ERROR, configure_logging, die_with_parent
-from policyserve.settings import Settings
+from policyserve.runtime.processes import CONFIGURATION_ERROR, configure_logging, die_with_parent
+from policyserve.runtime.settings import Settings
 
 _NICENESS = 10
 

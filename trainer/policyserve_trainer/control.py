@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Self, TypeAlias
 
-Pulse: TypeAlias = Callable[[], None]
+CheckIn: TypeAlias = Callable[[], None]
 """Called between steps of long work. It shows that the job is alive, and may raise to abandon the work."""
 _TURN_SECONDS = 0.0003
 
@@ -23,18 +23,18 @@ class Control(ctypes.Structure):
 
     _fields_ = (
         ("deadline", ctypes.c_double),
-        ("last_pulse", ctypes.c_double),
+        ("last_check_in", ctypes.c_double),
         ("stopping", ctypes.c_bool),
         ("wants_version", ctypes.c_bool),
     )
     deadline: float
-    last_pulse: float
+    last_check_in: float
     stopping: bool
     wants_version: bool
     _next_offer = 0.0
 
     def __init__(self) -> None:
-        super().__init__(deadline=math.inf, last_pulse=time.monotonic())
+        super().__init__(deadline=math.inf, last_check_in=time.monotonic())
 
     @classmethod
     def shared(cls) -> Self:
@@ -54,10 +54,10 @@ class Control(ctypes.Structure):
         self.deadline = time.monotonic() + seconds
 
     def alive(self) -> None:
-        self.last_pulse = time.monotonic()
+        self.last_check_in = time.monotonic()
 
-    def pulse(self) -> None:
-        self.last_pulse = now = time.monotonic()
+    def check_in(self) -> None:
+        self.last_check_in = now = time.monotonic()
         if now > self._next_offer:
             # A query that waits for this core would otherwise wait out the job's whole time slice.
             os.sched_yield()

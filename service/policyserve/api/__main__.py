@@ -8,8 +8,8 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from policyserve.processes import configure_logging, die_with_parent
-from policyserve.settings import Settings
+from policyserve.runtime.processes import configure_logging, die_with_parent
+from policyserve.runtime.settings import Settings
 
 _SHUTDOWN_SECONDS = 5
 
@@ -20,16 +20,16 @@ def main(descriptor: str, run_folder: str, number: str, parent: str) -> None:
     import uvicorn
 
     from policyserve.api.app import create_app
-    from policyserve.api.connection import Connection
-    from policyserve.api.connection_limits import KEEP_ALIVE_SECONDS, ConnectionLimits
+    from policyserve.api.http.connection import Connection
+    from policyserve.api.http.connection_limits import KEEP_ALIVE_SECONDS, ConnectionLimits
+    from policyserve.api.http.fast_path import FastPath
     from policyserve.api.service import Service
-    from policyserve.api.shortcut import Shortcut
 
     settings = Settings.load()
     configure_logging(settings.log_format)
     service = Service(settings, Path(run_folder), int(number))
-    shortcut = Shortcut(service) if settings.fast_path else None
-    protocol: Any = functools.partial(Connection, ConnectionLimits(settings), shortcut)
+    fast_path = FastPath(service) if settings.fast_path else None
+    protocol: Any = functools.partial(Connection, ConnectionLimits(settings), fast_path)
 
     class Server(uvicorn.Server):
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:

@@ -12,10 +12,10 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp
 
-from policyserve.api.gate import Gate
-from policyserve.api.inference import InferenceRequest
-from policyserve.api.intake import ExperiencePost
+from policyserve.api.http.middleware import Middleware
+from policyserve.api.live.intake import ExperiencePost
 from policyserve.api.problems import explain, problem, reply_to
+from policyserve.api.queries.open_inference import InferenceRequest
 from policyserve.api.routes import experience, jobs, models, operations, queries
 from policyserve.api.routes.pages import add_pages
 from policyserve.api.service import Service
@@ -71,7 +71,7 @@ def create_app(service: Service) -> ASGIApp:
     for router in (jobs.router, queries.router, models.router, experience.router, queries.protocol, operations.router):
         routes.include_router(router)
     add_pages(routes)
-    gate = Gate(routes, service)
+    gate = Middleware(routes, service)
     if origins := service.settings.cors_origins:
         return CORSMiddleware(gate, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["retry-after"])
     return gate

@@ -9,7 +9,7 @@ import orjson
 from pydantic import BaseModel
 
 from policyserve.errors import STATUS_CODES, PolicyServeError, brief
-from policyserve.specs import NAME_PATTERN
+from policyserve.schema.job_spec import NAME_PATTERN
 
 _log = logging.getLogger(__name__)
 

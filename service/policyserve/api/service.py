@@ -11,14 +11,14 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from policyserve.api.job_events import JobEvents
-from policyserve.api.meter import Disk, Meter
-from policyserve.api.policies import PolicyCache
+from policyserve.api.live.job_events import JobEvents
+from policyserve.api.metrics import Disk, RequestMetrics
+from policyserve.api.queries.policy_cache import PolicyCache
 from policyserve.api.side_work import SideWork
 from policyserve.errors import Unavailable
 from policyserve.registry import trainers, version_numbers
 from policyserve.registry.database import RESERVE_BYTES, Database
-from policyserve.settings import Settings
+from policyserve.runtime.settings import Settings
 
 _log = logging.getLogger(__name__)
 _FOLLOW_SECONDS, _PUBLISH_SECONDS, _PRUNE_SECONDS = 0.3, 1.0, 5.0
@@ -30,7 +30,7 @@ class Service:
         self.settings = settings
         self.database = Database(settings.registry_url)
         self.policies = PolicyCache(self.database, settings.policy_cache_bytes)
-        self.meter = Meter(
+        self.metrics = RequestMetrics(
             run_folder / f"worker-{worker}.json", functools.partial(version_numbers.existing, self.database)
         )
         self.side_work = SideWork()
@@ -59,15 +59,15 @@ class Service:
     def running(self) -> Iterator[None]:
         for chore in (
             (self.policies.refresh, _FOLLOW_SECONDS),
-            (self.meter.publish, _PUBLISH_SECONDS),
-            (self.meter.prune, _PRUNE_SECONDS),
+            (self.metrics.publish, _PUBLISH_SECONDS),
+            (self.metrics.prune, _PRUNE_SECONDS),
         ):
             threading.Thread(target=self._repeat, args=chore, daemon=True).start()
         try:
             yield
         finally:
             self.closing.set()
-            self.meter.publish()
+            self.metrics.publish()
             self.side_work.close()
 
     def _repeat(self, chore: Callable[[], None], pause: float) -> None:

@@ -9,7 +9,7 @@ from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
 
 from policyserve.errors import Unavailable
-from policyserve.processes import die_with_parent
+from policyserve.runtime.processes import die_with_parent
 
 _Result = TypeVar("_Result")
 _PROCESSES, _NICENESS = 2, 10

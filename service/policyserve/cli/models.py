@@ -19,7 +19,7 @@ from policyserve.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from policyserve.views import Alias
+    from policyserve.schema.responses import Alias
 
 commands = application()
 experience_commands = application(help="Work with logged episodes.")

@@ -34,8 +34,8 @@ def serve(
     demo: Annotated[bool, typer.Option("--demo", help="Queue two example jobs if the registry is empty.")] = False,
 ) -> None:
     """Run the API and a trainer."""
-    from policyserve.serve import serve
-    from policyserve.settings import Settings
+    from policyserve.runtime.settings import Settings
+    from policyserve.supervisor import serve
 
     listening = {"host": host, "port": port, "workers": workers}
     training = {"max_jobs": max_jobs, "env_module": _absolute(env_module), "no_trainer": no_trainer, "demo": demo}
@@ -52,8 +52,8 @@ def trainer(
     ] = None,
 ) -> None:
     """Run a trainer alone."""
-    from policyserve.serve import become_trainer
-    from policyserve.settings import Settings
+    from policyserve.runtime.settings import Settings
+    from policyserve.supervisor import become_trainer
 
     become_trainer(Settings.load(home=home, max_jobs=max_jobs, env_module=_absolute(env_module), ray=ray))
 
@@ -68,8 +68,8 @@ def backup(file: Path, home: Home = None) -> None:
     """Write the registry and the snapshots to a new file, while the service runs."""
     from policyserve.registry.backups import back_up
     from policyserve.registry.copying import open_existing
-    from policyserve.settings import Settings
-    from policyserve.snapshots import SnapshotStore
+    from policyserve.runtime.settings import Settings
+    from policyserve.runtime.snapshots import SnapshotStore
 
     settings = Settings.load(home=home)
     counts = back_up(open_existing(settings.registry_url), SnapshotStore(settings.snapshots_url), file.absolute())
@@ -81,8 +81,8 @@ def restore(file: Path, home: Home = None) -> None:
     """Fill an empty registry from a backup."""
     from policyserve.registry.backups import restore
     from policyserve.registry.database import Database
-    from policyserve.settings import Settings
-    from policyserve.snapshots import SnapshotStore
+    from policyserve.runtime.settings import Settings
+    from policyserve.runtime.snapshots import SnapshotStore
 
     settings = Settings.load(home=home)
     settings.make_home()
@@ -98,7 +98,7 @@ def copy_registry(
     """Copy the home's SQLite registry into an empty PostgreSQL database, and check the copy."""
     from policyserve.registry.copying import copy, open_existing
     from policyserve.registry.database import Database
-    from policyserve.settings import Settings
+    from policyserve.runtime.settings import Settings
 
     settings = Settings.load(home=home, database_url=target)
     if settings.database_url is None:

@@ -15,8 +15,8 @@ from policyserve.client.recorder import Recorder
 from policyserve.client.transport import Transport, segment, to_json
 from policyserve.client.uploads import post_episodes, read_episodes
 from policyserve.errors import Conflict, InvalidInput
-from policyserve.gymnasium_spaces import describe_space, is_gymnasium_space
-from policyserve.views import Alias, Experience, Model, Stored, Version
+from policyserve.schema.gymnasium_spaces import describe_space, is_gymnasium_space
+from policyserve.schema.responses import Alias, Experience, Model, Stored, Version
 
 if TYPE_CHECKING:
     from policyserve.client.local import LocalPolicy

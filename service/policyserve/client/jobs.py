@@ -11,7 +11,7 @@ from pydantic import PrivateAttr
 
 from policyserve.client.transport import Transport, Unreachable
 from policyserve.errors import PolicyServeError, Unavailable
-from policyserve.views import ENDED, Job, Metric
+from policyserve.schema.responses import ENDED, Job, Metric
 
 # A service that restarts resumes its jobs, so waiting outlasts a short absence.
 _PATIENCE_SECONDS = 30

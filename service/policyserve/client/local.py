@@ -13,7 +13,7 @@ from policyserve.policy.answers import choose, describe, feeds_for
 from policyserve.policy.file import Policy
 from policyserve.policy.query import Query, QueryLimits, parse_query
 from policyserve.policy.statistics import midpoints
-from policyserve.spaces import Array
+from policyserve.schema.spaces import Array
 
 
 class LocalPolicy(QueryablePolicy):

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from policyserve.actions import ActionCodec, Choices, action_codec
 from policyserve.client.transport import Transport, segment
-from policyserve.codec import ObservationCodec
-from policyserve.spaces import Array, Space
+from policyserve.encoding.actions import ActionCodec, Choices, action_codec
+from policyserve.encoding.observations import ObservationCodec
+from policyserve.schema.spaces import Array, Space
 
 STATISTICS = ("quantiles", "mean", "std", "value_at_risk", "cvar")
 

@@ -9,7 +9,7 @@ import orjson
 
 from policyserve.client.transport import Transport, segment
 from policyserve.errors import Conflict, InvalidInput, TooLarge, Unavailable
-from policyserve.views import Stored
+from policyserve.schema.responses import Stored
 
 # Small enough that storing one post holds SQLite's lock for milliseconds, and within nginx's default limit.
 _POST_BYTES = 1_000_000

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from policyserve.actions import Choices
-from policyserve.codec import Feeds
+from policyserve.encoding.actions import Choices
+from policyserve.encoding.observations import Feeds
 from policyserve.policy.file import Prediction, Signature
 from policyserve.policy.query import Query
 from policyserve.policy.statistics import cvar, quantile_at, spread
-from policyserve.spaces import Array
+from policyserve.schema.spaces import Array
 
 
 class Distributions(NamedTuple):

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from policyserve.codec import as_written
-from policyserve.episodes import Episode
+from policyserve.encoding.episodes import Episode
+from policyserve.encoding.observations import as_written
 from policyserve.policy.file import Policy
 from policyserve.policy.statistics import quantile_at
-from policyserve.reports import Calibration
-from policyserve.spaces import Array
+from policyserve.schema.reports import Calibration
+from policyserve.schema.spaces import Array
 
 _MOST_STATES = 2000
 # Past this weight on the prediction at a cut, a realised return is no longer independent of the prediction.

@@ -7,13 +7,13 @@ import onnx
 import orjson
 from onnx.utils import Extractor
 
-from policyserve.actions import Choices, action_codec
-from policyserve.codec import Feeds, ObservationCodec
-from policyserve.episodes import Deadline
+from policyserve.encoding.actions import Choices, action_codec
+from policyserve.encoding.episodes import Deadline
+from policyserve.encoding.masks import MaskCodec, find_observed_mask
+from policyserve.encoding.observations import Feeds, ObservationCodec
 from policyserve.errors import Conflict
-from policyserve.masks import MaskCodec, MaskLayout, find_observed_mask
 from policyserve.policy.runtime import open_session
-from policyserve.spaces import Array, Space, Value
+from policyserve.schema.spaces import Array, MaskLayout, Space, Value
 
 FORMAT = 2
 METADATA_KEY = "policyserve"

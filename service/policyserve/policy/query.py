@@ -4,12 +4,12 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from policyserve.actions import Choices
-from policyserve.codec import Feeds, Place
+from policyserve.encoding.actions import Choices
+from policyserve.encoding.masks import require_some_action
+from policyserve.encoding.observations import Feeds, Place
 from policyserve.errors import Conflict, InvalidInput, TooLarge, brief
-from policyserve.masks import require_some_action
 from policyserve.policy.file import Signature
-from policyserve.spaces import Array
+from policyserve.schema.spaces import Array
 
 DEFAULT_ALPHA = 0.1
 _ACT_KEYS = frozenset(("observation", "observations", "action_mask", "action_masks", "explore", "risk"))

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from policyserve.spaces import Array
+from policyserve.schema.spaces import Array
 
 
 @functools.lru_cache(maxsize=64)

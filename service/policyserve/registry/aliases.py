@@ -9,7 +9,7 @@ from policyserve.registry import models, versions
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database
 from policyserve.registry.references import PRODUCTION
-from policyserve.views import Alias, AliasMove
+from policyserve.schema.responses import Alias, AliasMove
 
 _REMEMBERED_MOVES = 100
 

@@ -10,8 +10,8 @@ from policyserve.errors import Conflict, NotFound
 from policyserve.registry import tables as t
 from policyserve.registry.copying import copy, open_existing, require_empty
 from policyserve.registry.database import Database
-from policyserve.settings import sqlite_url
-from policyserve.snapshots import SnapshotStore
+from policyserve.runtime.settings import sqlite_url
+from policyserve.runtime.snapshots import SnapshotStore
 
 # SQLite holds at most a gigabyte in one value.
 _PART_BYTES = 2**26

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from policyserve.errors import Conflict, NotFound
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database
-from policyserve.settings import sqlite_url
+from policyserve.runtime.settings import sqlite_url
 
 _ROWS_AT_ONCE = 200
 # Trainers announce themselves, so their rows belong to the database that they are connected to.

@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from filelock import FileLock
 
 from policyserve.errors import Conflict, InvalidInput, StorageFailure, Unavailable
-from policyserve.views import Page
+from policyserve.schema.responses import Page
 
 if TYPE_CHECKING:
     from alembic.config import Config

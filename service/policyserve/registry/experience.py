@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from policyserve.episodes import Episode
+from policyserve.encoding.episodes import Episode
 from policyserve.errors import Conflict, NotFound, brief
 from policyserve.registry import models
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
-from policyserve.views import Drift, EpisodeSummary, Experience, LeftOut, Model, Page, Stored
+from policyserve.schema.responses import Drift, EpisodeSummary, Experience, LeftOut, Model, Page, Stored
 
 _IDS_PER_QUERY = 5000
 _EPISODES_PER_READ = 500

@@ -8,17 +8,17 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from policyserve.actions import action_codec
+from policyserve.encoding.actions import action_codec
 from policyserve.errors import Conflict, InvalidInput, NotFound
-from policyserve.hyperparameters import given_for
 from policyserve.registry import models, versions
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
 from policyserve.registry.references import split_reference
-from policyserve.snapshots import step_of
-from policyserve.spaces import parse_space
-from policyserve.specs import JobSpec
-from policyserve.views import ENDED, Job, Metric, Page
+from policyserve.runtime.snapshots import step_of
+from policyserve.schema.hyperparameters import given_for
+from policyserve.schema.job_spec import JobSpec
+from policyserve.schema.responses import ENDED, Job, Metric, Page
+from policyserve.schema.spaces import parse_space
 
 
 def _view(row: sa.RowMapping) -> Job:

@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from policyserve.registry import models, versions
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database
-from policyserve.reports import Mean
-from policyserve.spaces import Space
-from policyserve.specs import JobSpec
+from policyserve.schema.job_spec import JobSpec
+from policyserve.schema.reports import Mean
+from policyserve.schema.spaces import Space
 
 _MOST_TEXT = 20_000
 _NO_PROGRESS = dict.fromkeys(

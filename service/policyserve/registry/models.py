@@ -5,14 +5,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from policyserve.actions import action_codec
-from policyserve.codec import ObservationCodec
+from policyserve.encoding.actions import action_codec
+from policyserve.encoding.observations import ObservationCodec
 from policyserve.errors import Conflict, NotFound
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
 from policyserve.registry.references import Pointers
-from policyserve.spaces import Space, parse_space
-from policyserve.views import Model, Page
+from policyserve.schema.responses import Model, Page
+from policyserve.schema.spaces import Space, parse_space
 
 LIVE_JOB = t.jobs.c.state.in_(("queued", "running", "stopping"))
 _NEWEST_REVISION = sa.select(sa.func.coalesce(sa.func.max(t.models.c.revision), 0))

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from policyserve.errors import Conflict, InvalidInput, NotFound, brief
-from policyserve.spaces import LARGEST_COUNT
-from policyserve.specs import NAME_PATTERN
+from policyserve.schema.job_spec import NAME_PATTERN
+from policyserve.schema.spaces import LARGEST_COUNT
 
 PRODUCTION = "production"
 

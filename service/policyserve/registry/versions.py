@@ -11,8 +11,8 @@ from policyserve.policy.file import PolicyMetadata
 from policyserve.registry import models
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
-from policyserve.reports import Estimate, Evaluation, Standing
-from policyserve.views import Page, Version
+from policyserve.schema.reports import Estimate, Evaluation, Standing
+from policyserve.schema.responses import Page, Version
 
 _RANKED = (
     sa.select(t.versions.c.version)

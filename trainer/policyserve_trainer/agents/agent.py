@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from policyserve.spaces import Array
+from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.critic import Critic
 from policyserve_trainer.agents.replay import Batch
 from policyserve_trainer.networks.encoders import Encoder

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from policyserve.actions import ActionCodec, Choices
-from policyserve.hyperparameters import Hyperparameters
-from policyserve.spaces import Array
+from policyserve.encoding.actions import ActionCodec, Choices
+from policyserve.schema.hyperparameters import Hyperparameters
+from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.losses import add_cross_entropy_gradient, bellman_targets, best_heads, critic_gradient
 from policyserve_trainer.agents.replay import Batch
 from policyserve_trainer.agents.return_scale import ReturnScale

@@ -6,9 +6,9 @@ network. Actions are scaled to [-1, 1], and the explorer adds the paper's noise 
 
 import numpy as np
 
-from policyserve.actions import Ranges
-from policyserve.hyperparameters import Hyperparameters
-from policyserve.spaces import Array
+from policyserve.encoding.actions import Ranges
+from policyserve.schema.hyperparameters import Hyperparameters
+from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.critic import Critic
 from policyserve_trainer.agents.replay import Batch
 from policyserve_trainer.networks.encoders import Encoder

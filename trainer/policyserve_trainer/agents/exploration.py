@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from policyserve.actions import ActionCodec, Choices
-from policyserve.hyperparameters import Hyperparameters
-from policyserve.spaces import Array
+from policyserve.encoding.actions import ActionCodec, Choices
+from policyserve.schema.hyperparameters import Hyperparameters
+from policyserve.schema.spaces import Array
 from policyserve_trainer.state import Stateful
 
 _HOLD_EXPONENT = 2

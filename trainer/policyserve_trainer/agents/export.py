@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from policyserve.actions import Choices, Ranges
+from policyserve.encoding.actions import Choices, Ranges
 from policyserve.policy.file import METADATA_KEY, PolicyMetadata, Signature
 from policyserve_trainer.agents.agent import Agent
 from policyserve_trainer.agents.critic import Critic

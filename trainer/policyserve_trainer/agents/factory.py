@@ -5,12 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from policyserve.actions import ActionCodec, Choices
-from policyserve.codec import ObservationCodec
-from policyserve.episodes import Deadline, Episode
-from policyserve.hyperparameters import Hyperparameters
-from policyserve.masks import MaskLayout, ObservedMask, find_observed_mask
+from policyserve.encoding.actions import ActionCodec, Choices
+from policyserve.encoding.episodes import Deadline, Episode
+from policyserve.encoding.masks import ObservedMask, find_observed_mask
+from policyserve.encoding.observations import ObservationCodec
 from policyserve.policy.file import PolicyMetadata
+from policyserve.schema.hyperparameters import Hyperparameters
+from policyserve.schema.spaces import MaskLayout
 from policyserve_trainer.agents.agent import Agent, load_weights
 from policyserve_trainer.agents.critic import Critic
 from policyserve_trainer.agents.ddpg import Ddpg

@@ -5,7 +5,7 @@ A critic's outputs are (batch, heads, width): N quantiles, then the mean if it i
 
 import numpy as np
 
-from policyserve.spaces import Array
+from policyserve.schema.spaces import Array
 from policyserve_trainer.kernel import kernel
 
 

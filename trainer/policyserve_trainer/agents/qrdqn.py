@@ -6,9 +6,9 @@ the target network. Q(x, a) is their mean; with `mean_weight`, it is one more ou
 
 import numpy as np
 
-from policyserve.actions import Choices
-from policyserve.hyperparameters import Hyperparameters
-from policyserve.spaces import Array
+from policyserve.encoding.actions import Choices
+from policyserve.schema.hyperparameters import Hyperparameters
+from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.critic import Critic
 from policyserve_trainer.agents.replay import Batch
 from policyserve_trainer.networks.encoders import Encoder

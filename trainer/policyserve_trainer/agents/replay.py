@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from policyserve.spaces import Array
+from policyserve.schema.spaces import Array
 from policyserve_trainer.kernel import kernel
 from policyserve_trainer.state import State, Stateful
 

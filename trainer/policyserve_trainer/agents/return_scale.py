@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from policyserve.spaces import Array
+from policyserve.schema.spaces import Array
 from policyserve_trainer.kernel import kernel
 from policyserve_trainer.networks.mlp import Mlp
 from policyserve_trainer.state import Stateful

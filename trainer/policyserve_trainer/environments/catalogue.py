@@ -11,7 +11,7 @@ import gymnasium
 import orjson
 
 from policyserve.errors import InvalidInput
-from policyserve.processes import ProcessTree, fork
+from policyserve.runtime.processes import ProcessTree, fork
 from policyserve_trainer.environments.task import import_environment_modules
 
 

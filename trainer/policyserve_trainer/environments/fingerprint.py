@@ -13,7 +13,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from policyserve.specs import EvaluationSpec
+from policyserve.schema.job_spec import EvaluationSpec
 
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 

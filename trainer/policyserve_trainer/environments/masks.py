@@ -6,11 +6,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from policyserve.actions import Choices
-from policyserve.codec import ObservationCodec
+from policyserve.encoding.actions import Choices
+from policyserve.encoding.masks import MASK_KEY, MaskCodec, find_observed_mask
+from policyserve.encoding.observations import ObservationCodec
 from policyserve.errors import InvalidInput
-from policyserve.masks import MASK_KEY, MaskCodec, MaskLayout, find_observed_mask
-from policyserve.spaces import Array
+from policyserve.schema.spaces import Array, MaskLayout
 
 _METHOD = "action_masks"
 

@@ -6,11 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from policyserve.episodes import Episode
+from policyserve.encoding.episodes import Episode
 from policyserve.policy.file import Policy
-from policyserve.spaces import Array
-from policyserve_trainer.control import Pulse
-from policyserve_trainer.environments.clock import Clock
+from policyserve.schema.spaces import Array
+from policyserve_trainer.agents.clock import Clock
+from policyserve_trainer.control import CheckIn
 from policyserve_trainer.environments.simulator import Simulator
 
 # Disjoint from each other and from the small seeds that users try, and within a C int.
@@ -40,8 +40,8 @@ def overrun_for(gamma: float) -> int:
 
 
 class Player:
-    def __init__(self, simulator: Simulator, clock: Clock, pulse: Pulse) -> None:
-        self.simulator, self._clock, self._pulse = simulator, clock, pulse
+    def __init__(self, simulator: Simulator, clock: Clock, check_in: CheckIn) -> None:
+        self.simulator, self._clock, self._check_in = simulator, clock, check_in
         self.max_steps = simulator.task.max_steps
         self._steps_within_limit = min(self.max_steps, simulator.task.liftable_limit or self.max_steps)
 
@@ -53,11 +53,11 @@ class Player:
         It may run `overrun` steps past the cap, to complete the discounted returns of the steps that count.
         """
         simulator, terminated, whole = self.simulator, False, True
-        self._pulse()
+        self._check_in()
         simulator.reset(seed)
         rows, masks, actions, rewards = [simulator.row], [simulator.mask], [], []
         for step in range(min(self.max_steps + overrun, most_steps)):
-            self._pulse()
+            self._check_in()
             mask = simulator.mask
             action = deviation(step, mask) if deviation else None
             if action is None:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from policyserve.actions import Choices, action_codec
-from policyserve.codec import ObservationCodec
+from policyserve.encoding.actions import Choices, action_codec
+from policyserve.encoding.observations import ObservationCodec
 from policyserve.errors import InvalidInput
-from policyserve.gymnasium_spaces import describe_observations, describe_space
-from policyserve.spaces import Array
+from policyserve.schema.gymnasium_spaces import describe_observations, describe_space
+from policyserve.schema.spaces import Array
 from policyserve_trainer.environments.fingerprint import Fingerprint
 from policyserve_trainer.environments.masks import MaskReader
 from policyserve_trainer.environments.task import Task, layers_of, refuse_running_statistics, seed_globals

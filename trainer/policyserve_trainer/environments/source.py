@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from policyserve.actions import Ranges
+from policyserve.encoding.actions import Ranges
 from policyserve.policy.file import Policy
-from policyserve.reports import Estimate
-from policyserve.spaces import Array
+from policyserve.schema.reports import Estimate
+from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.agent import Agent
+from policyserve_trainer.agents.clock import Clock
 from policyserve_trainer.agents.exploration import Explorer, random_action
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.agents.replay import CUT, EXPLORED, TERMINATED, TIMED_OUT, Replay
-from policyserve_trainer.environments.clock import Clock
 from policyserve_trainer.environments.rollouts import TRAINING_SEEDS, Player, fresh_seeds, overrun_for
 from policyserve_trainer.state import State, Stateful
 

@@ -5,11 +5,11 @@ import logging
 from datetime import timedelta
 
 from policyserve.errors import Unavailable
-from policyserve.processes import warn_once_a_minute
 from policyserve.registry import jobs
 from policyserve.registry.database import Database
-from policyserve.settings import Settings
-from policyserve.snapshots import SnapshotStore
+from policyserve.runtime.processes import warn_once_a_minute
+from policyserve.runtime.settings import Settings
+from policyserve.runtime.snapshots import SnapshotStore
 
 _log = logging.getLogger(__name__)
 _LONGEST_PAUSE, _SHORTEST_PAUSE = timedelta(minutes=10), timedelta(seconds=1)

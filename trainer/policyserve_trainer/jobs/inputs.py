@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
-from policyserve.episodes import Episode
+from policyserve.encoding.episodes import Episode
 from policyserve.errors import Conflict, StorageFailure, Unavailable
 from policyserve.registry import experience, models, versions
 from policyserve.registry.database import Database
@@ -26,7 +26,7 @@ class ResumeRefused(Conflict):
 def retry_while_away(control: Control, call: Callable[[], _Result]) -> _Result:
     """Make a call to the registry for which training has to wait."""
     while True:
-        control.pulse()
+        control.check_in()
         try:
             return call()
         except StorageFailure:

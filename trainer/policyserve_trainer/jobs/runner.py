@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from functools import partial
 
 from policyserve.errors import Conflict, NotFound, PolicyServeError, StorageFailure
-from policyserve.hyperparameters import ARCHITECTURE
 from policyserve.registry import leases, versions
 from policyserve.registry.database import Database
 from policyserve.registry.leases import Claim, Ending, LeaseLost
-from policyserve.settings import Settings
-from policyserve.snapshots import SnapshotStore, name_for
+from policyserve.runtime.settings import Settings
+from policyserve.runtime.snapshots import SnapshotStore, name_for
+from policyserve.schema.hyperparameters import ARCHITECTURE
 from policyserve_trainer.control import Control, Interrupted
 from policyserve_trainer.environments.task import import_environment_modules
 from policyserve_trainer.jobs.inputs import ResumeRefused, open_log, read_start, retry_while_away
@@ -139,7 +139,7 @@ class _Job:
     @contextlib.contextmanager
     def _storing(self) -> Iterator[None]:
         """Moving a large snapshot takes as long as it takes, and is no sign of a hung environment."""
-        self._control.last_pulse = math.inf
+        self._control.last_check_in = math.inf
         try:
             yield
         finally:

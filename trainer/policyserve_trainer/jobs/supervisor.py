@@ -19,13 +19,13 @@ from typing import Any
 
 import psutil
 
-from policyserve import processes
 from policyserve.errors import StorageFailure, Unavailable
 from policyserve.registry import leases
 from policyserve.registry.database import Database
 from policyserve.registry.leases import Claim, Ending, LeaseLost
-from policyserve.settings import Settings
-from policyserve.snapshots import SnapshotStore
+from policyserve.runtime import processes
+from policyserve.runtime.settings import Settings
+from policyserve.runtime.snapshots import SnapshotStore
 from policyserve_trainer.control import Control
 from policyserve_trainer.jobs.reporter import Report, Reporter
 from policyserve_trainer.jobs.runner import run_job
@@ -170,7 +170,7 @@ class _Supervisor:
         control = self._control
         stopping = control.stopping
         patience = _HUNG_AFTER_STOP_SECONDS if stopping else self._settings.stall_seconds
-        if self._ending or not self._job.is_alive() or time.monotonic() - control.last_pulse < patience:
+        if self._ending or not self._job.is_alive() or time.monotonic() - control.last_check_in < patience:
             return
         stack, hung = self._last_stack(), f"the environment made no progress for {patience:g} s"
         self._end_processes()

@@ -14,12 +14,12 @@ from pathlib import Path
 import psutil
 
 from policyserve.errors import InvalidInput, StorageFailure, Unavailable
-from policyserve.processes import fork, warn_once_a_minute
 from policyserve.registry import leases, trainers
 from policyserve.registry.database import Database
 from policyserve.registry.leases import Ending, Lease, LeaseLost
-from policyserve.settings import Settings
-from policyserve.snapshots import SnapshotStore
+from policyserve.runtime.processes import fork, warn_once_a_minute
+from policyserve.runtime.settings import Settings
+from policyserve.runtime.snapshots import SnapshotStore
 from policyserve_trainer.environments.catalogue import Catalogue
 from policyserve_trainer.jobs import housekeeping
 from policyserve_trainer.jobs.launchers import Launcher, Running

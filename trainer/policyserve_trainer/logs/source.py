@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from policyserve.episodes import Episode
+from policyserve.encoding.episodes import Episode
 from policyserve.policy.calibration import predicted_at
 from policyserve.policy.file import Policy
-from policyserve.reports import Estimate, Mean
+from policyserve.schema.reports import Estimate, Mean
 from policyserve_trainer.agents.agent import Agent
+from policyserve_trainer.agents.clock import Clock
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.agents.replay import Replay
-from policyserve_trainer.environments.clock import Clock
 from policyserve_trainer.state import Stateful
 
 

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from policyserve.codec import ObservationCodec
-from policyserve.spaces import Array
+from policyserve.encoding.observations import ObservationCodec
+from policyserve.schema.spaces import Array
 from policyserve_trainer.kernel import kernel
 from policyserve_trainer.networks.graph import Graph
 from policyserve_trainer.state import State, Stateful

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from policyserve.spaces import Array
+from policyserve.schema.spaces import Array
 from policyserve_trainer.networks.layers import NORM_EPSILON
 from policyserve_trainer.networks.mlp import Layer, Mlp
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from policyserve.spaces import Array
+from policyserve.schema.spaces import Array
 from policyserve_trainer.kernel import kernel
 
 NORM_EPSILON = 1e-5

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from policyserve.spaces import Array
+from policyserve.schema.spaces import Array
 from policyserve_trainer.networks.layers import add_bias, norm_relu, norm_relu_back, relu, relu_back, sum_rows
 from policyserve_trainer.networks.products import bind_product, buffer
 from policyserve_trainer.state import Stateful

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from policyserve.hyperparameters import Hyperparameters
-from policyserve.spaces import Array
+from policyserve.schema.hyperparameters import Hyperparameters
+from policyserve.schema.spaces import Array
 from policyserve_trainer.kernel import kernel
 from policyserve_trainer.networks.mlp import Mlp
 from policyserve_trainer.networks.products import buffer

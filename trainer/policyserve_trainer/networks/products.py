@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from policyserve.spaces import Array
+from policyserve.schema.spaces import Array
 
 # Multiply-adds from which oneDNN's wider kernels repay its 13 µs of set-up.
 _ONEDNN_FROM = 1_500_000

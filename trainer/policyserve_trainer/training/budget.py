@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from policyserve.specs import ENVIRONMENT_STEPS_PER_STEP
+from policyserve.schema.job_spec import ENVIRONMENT_STEPS_PER_STEP
 from policyserve_trainer.environments.simulator import Simulator
 from policyserve_trainer.state import State, Stateful
 

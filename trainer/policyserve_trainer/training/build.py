@@ -7,17 +7,16 @@ from dataclasses import dataclass
 
 import torch
 
-from policyserve.actions import ActionCodec, Choices, action_codec
-from policyserve.codec import ObservationCodec
-from policyserve.episodes import Episode
+from policyserve.encoding.actions import ActionCodec, Choices, action_codec
+from policyserve.encoding.episodes import Episode
+from policyserve.encoding.observations import ObservationCodec
 from policyserve.errors import InvalidInput
-from policyserve.hyperparameters import ARCHITECTURE, Context, Hyperparameters, given_for
-from policyserve.masks import MaskLayout
-from policyserve.spaces import Space
-from policyserve.specs import JobSpec
+from policyserve.schema.hyperparameters import ARCHITECTURE, Context, Hyperparameters, given_for
+from policyserve.schema.job_spec import JobSpec
+from policyserve.schema.spaces import MaskLayout, Space
+from policyserve_trainer.agents.clock import Clock
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.control import Control
-from policyserve_trainer.environments.clock import Clock
 from policyserve_trainer.environments.rollouts import Player
 from policyserve_trainer.environments.simulator import Simulator
 from policyserve_trainer.environments.source import EnvironmentSource
@@ -157,7 +156,7 @@ def _build_run(
     agent, clock = factory.agent(start.weights if start else None), Clock(factory.observations.width, spec.time_limit)
     judging = None
     if simulator:
-        player = Player(simulator, clock, control.pulse)
+        player = Player(simulator, clock, control.check_in)
         request = Request(steps, not log, spec.target_return is not None, spec.max_environment_steps)
         budget = Budget(simulator, request, limits.used_environment_steps)
         judging = Judging(simulator, Evaluator(player, spec.evaluation.episodes), budget)

@@ -4,8 +4,8 @@ import contextlib
 import math
 from collections.abc import Generator, Iterator
 
-from policyserve.episodes import Episode
-from policyserve.reports import Mean
+from policyserve.encoding.episodes import Episode
+from policyserve.schema.reports import Mean
 from policyserve_trainer.agents.agent import Agent
 from policyserve_trainer.control import Interrupted
 from policyserve_trainer.environments.rollouts import overrun_for
@@ -39,7 +39,7 @@ def finish(run: Run) -> Generator[Checkpoint, None, Outcome]:
     if settles:
         with run.doing("settling"):
             replay = run.source.settling_replay(policy, run.step, judging.budget.left() if judging else 0)
-            fitted = settle(run.factory, winner, policy, replay, run.source.logged, run.updates, run.control.pulse)
+            fitted = settle(run.factory, winner, policy, replay, run.source.logged, run.updates, run.control.check_in)
             policy = run.export(winner, *fitted)
     yield run.checkpoint(winner, policy, test, scores, "winner")
     reached = run.plan.target is not None and (bool(run.confirming_scores) or supports_target(scores, run.plan.target))

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from policyserve.episodes import Episode
+from policyserve.encoding.episodes import Episode
 from policyserve.policy.calibration import calibrate
 from policyserve.policy.file import Policy
-from policyserve.reports import Evaluation, Mean
+from policyserve.schema.reports import Evaluation, Mean
 from policyserve_trainer.environments.rollouts import COMPARISON_SEEDS, FIXED_SEEDS, TEST_SEEDS, Player, fresh_seeds
 
 # Ten one-step episodes cannot rank two policies, so by default short episodes are played until they add up to this.

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from policyserve.episodes import Episode
+from policyserve.encoding.episodes import Episode
 from policyserve.policy.file import PolicyMetadata
-from policyserve.reports import Estimate, Evaluation, Mean, Standing
-from policyserve.specs import Phase, TimeLimit
+from policyserve.schema.job_spec import Phase, TimeLimit
+from policyserve.schema.reports import Estimate, Evaluation, Mean, Standing
 from policyserve_trainer.state import State
 
 

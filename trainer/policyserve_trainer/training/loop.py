@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from policyserve.reports import Mean
+from policyserve.schema.reports import Mean
 from policyserve_trainer.agents.agent import copy_weights
 from policyserve_trainer.control import Interrupted
 from policyserve_trainer.training.contenders import Contender
@@ -70,7 +70,7 @@ def _learn(run: Run, until_step: int, next_snapshot: float) -> None:
     control, source, agent, config = run.control, run.source, run.agent, run.factory.config
     next_report = time.monotonic() + _PROGRESS_SECONDS
     while run.step < until_step and not _evaluation_is_due(run):
-        control.pulse()
+        control.check_in()
         if source.logged:
             # With no evaluation to pick a good moment, the last weights have to be the steadiest.
             for network in agent.networks.values():
@@ -79,7 +79,7 @@ def _learn(run: Run, until_step: int, next_snapshot: float) -> None:
             agent.update(source.replay.sample(run.batches, config.batch_size, config.n_step, config.gamma))
             run.updates += 1
         run.step += 1
-        now = control.last_pulse
+        now = control.last_check_in
         if now > next_report or (not source.episode_length and (control.stopping or now >= next_snapshot)):
             return
 

@@ -2,7 +2,7 @@
 
 import itertools
 
-from policyserve.actions import Choices
+from policyserve.encoding.actions import Choices
 from policyserve.errors import InvalidInput
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.environments.source import MOST_SETTLING_STEPS

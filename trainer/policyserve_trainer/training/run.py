@@ -5,16 +5,16 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol, get_args
 
-from policyserve.episodes import Episode
+from policyserve.encoding.episodes import Episode
 from policyserve.policy.file import Policy
-from policyserve.reports import Estimate, Standing
-from policyserve.specs import Phase
+from policyserve.schema.job_spec import Phase
+from policyserve.schema.reports import Estimate, Standing
 from policyserve_trainer.agents.agent import Agent, copy_weights
+from policyserve_trainer.agents.clock import Clock
 from policyserve_trainer.agents.critic import Critic
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.agents.replay import Replay
 from policyserve_trainer.control import Control, Interrupted
-from policyserve_trainer.environments.clock import Clock
 from policyserve_trainer.environments.simulator import Simulator
 from policyserve_trainer.networks.mlp import Mlp
 from policyserve_trainer.state import State, Stateful, under, within

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from policyserve.episodes import Episode
+from policyserve.encoding.episodes import Episode
 from policyserve_trainer.state import Stateful
 
 _LEAST_GAP = 1000

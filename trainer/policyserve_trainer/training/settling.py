@@ -6,12 +6,12 @@ A policy is good long before its critic has converged, and training's critic als
 import numpy as np
 
 from policyserve.policy.file import Policy
-from policyserve.spaces import Array
+from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.agent import Agent
 from policyserve_trainer.agents.critic import Critic
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.agents.replay import EXPLORED, LAST, Replay
-from policyserve_trainer.control import Pulse
+from policyserve_trainer.control import CheckIn
 from policyserve_trainer.logs.behaviour import fit_behaviour, is_unsupported
 from policyserve_trainer.networks.mlp import Mlp
 
@@ -36,15 +36,15 @@ def settle(
     replay: Replay,
     logged: bool,
     trained_updates: int,
-    pulse: Pulse,
+    check_in: CheckIn,
 ) -> tuple[Critic, Mlp | None]:
     """A critic fitted to the actions of `frozen`, whose file is `policy`. From a log, also a model of its actions."""
     config, encoder = factory.config.model_copy(update=_OVERRIDES), frozen.encoder
     rng = factory.generator("settling updates", trained_updates)
-    behaviour = fit_behaviour(frozen, replay, config, rng, pulse) if logged and policy.masks else None
+    behaviour = fit_behaviour(frozen, replay, config, rng, check_in) if logged and policy.masks else None
     next_actions, lacking = np.empty_like(replay.actions[: replay.size]), np.zeros(replay.size, np.bool_)
     for steps in np.split(np.arange(replay.size), range(_BATCH, replay.size, _BATCH)):
-        pulse()
+        check_in()
         rows, masks = replay.next_observations(steps), replay.next_masks[steps] if replay.next_masks.size else None
         next_actions[steps] = actions = policy.actions.encode(policy.act(policy.feeds(rows, masks)))
         if behaviour:
@@ -57,7 +57,7 @@ def settle(
     affordable = int(_USUAL_UPDATES * min(_USUAL_PARAMETERS / len(start), 1))
     updates = config.settle_updates or min(max(affordable, trained_updates // 2, 1), _MOST_UPDATES)
     for update in range(updates):
-        pulse()
+        check_in()
         # Plain quantile regression never stops jittering, so the step size has to end at zero.
         critic.network.anneal(update / updates)
         batch = replay.sample(rng, _BATCH, _N_STEP, config.gamma)

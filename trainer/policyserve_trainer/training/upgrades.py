@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from policyserve_trainer.agents.clock import Clock
 from policyserve_trainer.agents.replay import CUT, LAST, TIMED_OUT
-from policyserve_trainer.environments.clock import Clock
 from policyserve_trainer.state import State, under, within
 
 

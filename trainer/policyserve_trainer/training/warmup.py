@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from policyserve.episodes import Episode
-from policyserve.spaces import Box, Discrete
-from policyserve.specs import JobSpec
+from policyserve.encoding.episodes import Episode
+from policyserve.schema.job_spec import JobSpec
+from policyserve.schema.spaces import Box, Discrete
 from policyserve_trainer.control import Control
 from policyserve_trainer.environments.simulator import is_within
 from policyserve_trainer.training.build import Limits, Log, build_job

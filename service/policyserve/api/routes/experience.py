@@ -5,16 +5,16 @@ from typing import Annotated, Any
 from fastapi import Query, Request
 from pydantic import BaseModel
 
-from policyserve.actions import Choices, action_codec
-from policyserve.api import intake
-from policyserve.api.intake import EpisodeId, LoggedEpisode, Time
+from policyserve.api.live import intake
+from policyserve.api.live.intake import EpisodeId, LoggedEpisode, Time
 from policyserve.api.routes import parameters
 from policyserve.api.routes.parameters import Cursor, Limit, ModelName, documented_body
 from policyserve.api.service import ServiceDependency
-from policyserve.codec import ObservationCodec, as_written
-from policyserve.masks import MaskCodec
+from policyserve.encoding.actions import Choices, action_codec
+from policyserve.encoding.masks import MaskCodec
+from policyserve.encoding.observations import ObservationCodec, as_written
 from policyserve.registry import experience, models
-from policyserve.views import EpisodeSummary, Experience, Page, Stored
+from policyserve.schema.responses import EpisodeSummary, Experience, Page, Stored
 
 router = parameters.router("/v1/models/{name}/experience", "experience")
 

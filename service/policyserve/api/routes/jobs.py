@@ -8,16 +8,16 @@ from typing import Annotated
 from fastapi import BackgroundTasks, Header, Path, Query, Response
 from fastapi.sse import EventSourceResponse
 
-from policyserve.api.job_events import EventId
+from policyserve.api.live.job_events import EventId
 from policyserve.api.routes import parameters
 from policyserve.api.routes.parameters import LARGEST_ID, Cursor, Limit
 from policyserve.api.service import Service, ServiceDependency
 from policyserve.errors import Conflict, InvalidInput, StorageFailure, brief
 from policyserve.registry import jobs, trainers
-from policyserve.snapshots import SnapshotStore
-from policyserve.spaces import Count, Value
-from policyserve.specs import NAME_PATTERN, EnvironmentSteps, JobSpec, JobState
-from policyserve.views import ENDED, Job, Metric, Page
+from policyserve.runtime.snapshots import SnapshotStore
+from policyserve.schema.job_spec import NAME_PATTERN, EnvironmentSteps, JobSpec, JobState
+from policyserve.schema.responses import ENDED, Job, Metric, Page
+from policyserve.schema.spaces import Count, Value
 
 router = parameters.router("/v1", "jobs")
 _log = logging.getLogger(__name__)

@@ -6,18 +6,18 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, Response
 from pydantic import ConfigDict, model_validator
 
-from policyserve.actions import action_codec
 from policyserve.api.routes import parameters
 from policyserve.api.routes.parameters import LARGEST_ID, AliasName, Limit, ModelName, Selector
 from policyserve.api.service import ServiceDependency
-from policyserve.codec import ObservationCodec
-from policyserve.episodes import Episode
-from policyserve.masks import find_observed_mask
+from policyserve.encoding.actions import action_codec
+from policyserve.encoding.episodes import Episode
+from policyserve.encoding.masks import find_observed_mask
+from policyserve.encoding.observations import ObservationCodec
 from policyserve.policy.calibration import episode_rows
 from policyserve.registry import aliases, models, versions
-from policyserve.spaces import LARGEST_COUNT, MOST_VALUES, Count, Space, Value
-from policyserve.specs import NAME_PATTERN, Name
-from policyserve.views import Alias, EpisodeStep, Model, Page, Version
+from policyserve.schema.job_spec import NAME_PATTERN, Name
+from policyserve.schema.responses import Alias, EpisodeStep, Model, Page, Version
+from policyserve.schema.spaces import LARGEST_COUNT, MOST_VALUES, Count, Space, Value
 
 router = parameters.router("/v1/models", "models")
 

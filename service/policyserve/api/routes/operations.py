@@ -33,7 +33,7 @@ def readyz(service: ServiceDependency) -> dict[str, str]:
 def metrics(service: ServiceDependency) -> Response:
     """For Prometheus, summed over this service's workers."""
     try:
-        text = service.meter.exposition(jobs.count_by_state(service.database), service.disk())
+        text = service.metrics.exposition(jobs.count_by_state(service.database), service.disk())
     except Unavailable:
-        text = service.meter.exposition(None, service.disk())
+        text = service.metrics.exposition(None, service.disk())
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Path, Query, Request
 from policyserve.api.bodies import JsonRoute
 from policyserve.api.problems import documented
 from policyserve.errors import InvalidInput, brief
-from policyserve.specs import NAME_PATTERN
+from policyserve.schema.job_spec import NAME_PATTERN
 
 LARGEST_ID = 2**63 - 1
 ModelName = Annotated[str, Path(pattern=NAME_PATTERN, examples=["cartpole-v1"])]

@@ -9,15 +9,15 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Path
 from pydantic import BaseModel, Field
 
-from policyserve.api import inference
-from policyserve.api.policies import Served
+from policyserve.api.queries import open_inference
+from policyserve.api.queries.policy_cache import Served
 from policyserve.api.routes import parameters
 from policyserve.api.routes.parameters import Selector, documented_body
 from policyserve.api.service import Service, ServiceDependency
 from policyserve.errors import STATUS_CODES, Unavailable
 from policyserve.registry import version_numbers
-from policyserve.spaces import Share, Value
-from policyserve.views import View
+from policyserve.schema.responses import View
+from policyserve.schema.spaces import Share, Value
 
 router = parameters.router("/v1/models", "queries")
 
@@ -177,8 +177,8 @@ def _metadata(service: Service, reference: str) -> ModelMetadata:
         {
             "name": served.labels[0],
             "versions": [str(number) for number in numbers],
-            "inputs": [inference.tensor_metadata(leaf) for leaf in inference.required_leaves(served.policy)],
-            "outputs": [inference.tensor_metadata(leaf) for leaf in inference.output_leaves(served.policy)],
+            "inputs": [open_inference.tensor_metadata(leaf) for leaf in open_inference.required_leaves(served.policy)],
+            "outputs": [open_inference.tensor_metadata(leaf) for leaf in open_inference.output_leaves(served.policy)],
         }
     )
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from policyserve.errors import InvalidInput
-from policyserve.hyperparameters import Context, Hyperparameters
-from policyserve.processes import ProcessTree
 from policyserve.registry.database import Database
 from policyserve.registry.leases import Claim
-from policyserve.settings import Settings
-from policyserve.snapshots import SnapshotStore
+from policyserve.runtime.processes import ProcessTree
+from policyserve.runtime.settings import Settings
+from policyserve.runtime.snapshots import SnapshotStore
+from policyserve.schema.hyperparameters import Context, Hyperparameters
 from policyserve_trainer.environments.catalogue import Catalogue
 from policyserve_trainer.jobs.supervisor import start_job
 from policyserve_trainer.resources import usable_cores

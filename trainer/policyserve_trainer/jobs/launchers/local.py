@@ -1,8 +1,8 @@
 """Each job as a fork of the trainer, which has torch loaded and its kernels compiled."""
 
-from policyserve.processes import describe_exit
 from policyserve.registry.leases import Claim
-from policyserve.settings import Settings
+from policyserve.runtime.processes import describe_exit
+from policyserve.runtime.settings import Settings
 from policyserve_trainer.jobs.supervisor import start_job
 from policyserve_trainer.resources import usable_cores, usable_memory
 from policyserve_trainer.training.warmup import warm_up

@@ -1,0 +1,102 @@
+"""Small queries for loaded policies, answered straight from the connection, without an ASGI task and in one write.
+
+They meet the same guard, lane, errors and meter as at the gate. Whatever is unusual goes to the gate untouched.
+"""
+
+import functools
+from asyncio import AbstractEventLoop
+from collections.abc import Callable
+from http import HTTPStatus
+from time import perf_counter
+from typing import TypeAlias
+from urllib.parse import unquote
+
+from policyserve.api.http.access import AccessControl
+from policyserve.api.http.busy_poll import BusyPoll
+from policyserve.api.problems import Reply, reply_to
+from policyserve.api.queries.batching import Batcher
+from policyserve.api.queries.handler import QueryHandler, QueryPath, match_query, rows_per_turn
+from policyserve.api.service import Service
+from policyserve.errors import PolicyServeError
+from policyserve.policy.file import Prediction
+from policyserve.schema.spaces import Array
+
+Target: TypeAlias = tuple[str, QueryPath, dict[bytes, bytes]]
+"""A request's path, what that asks for, and its headers."""
+
+_MOST_BYTES = 2**14
+_UNUSUAL_HEADERS = frozenset((b"origin", b"expect", b"content-encoding", b"transfer-encoding"))
+
+
+@functools.lru_cache(maxsize=4096)
+def _locate(url: bytes) -> tuple[str, QueryPath] | None:
+    path = unquote(url.partition(b"?")[0].decode("latin-1"))
+    query = match_query(path) if url.isascii() else None
+    return query and (path, query)
+
+
+class FastPath:
+    """All connections share one, so that their queries can share a model call."""
+
+    def __init__(self, service: Service) -> None:
+        self._policies, self._metrics = service.policies, service.metrics
+        self._access, self._queries = AccessControl(service.settings), QueryHandler(service)
+        self._batcher, self._busy_poll = Batcher(), BusyPoll()
+
+    def admit(self, url: bytes, headers: dict[bytes, bytes]) -> Target | None:
+        """For a POST whose body is still to come. None leaves it to the gate."""
+        if (found := _locate(url)) is None:
+            return None
+        path, query = found
+        try:
+            self._access.admit("POST", path, headers, True)
+        except PolicyServeError:
+            return None
+        ordinary = _UNUSUAL_HEADERS.isdisjoint(headers) and int(headers.get(b"content-length", 0)) <= _MOST_BYTES
+        return (path, query, headers) if ordinary else None
+
+    def answer(
+        self, loop: AbstractEventLoop, target: Target, body: bytes, started: float, write: Callable[[bytes], None]
+    ) -> bool:
+        """Whether `write` will get the reply, at the end of this turn of the loop or at `flush`."""
+        path, (route, reference), headers = target
+        try:
+            if (served := self._policies.peek(reference)) is None:
+                return False
+            answer = self._queries.read(route, served, body, headers)
+        except Exception:
+            return False
+        query = answer.query
+        if query.candidates is not None or not (query.single or query.count <= rows_per_turn(served, query)):
+            return False
+
+        # The annotation is quoted because it would be evaluated for each query.
+        def conclude(outputs: "Array | Prediction | Exception") -> None:
+            try:
+                if isinstance(outputs, Exception):
+                    raise outputs
+                answer.add(query, outputs)
+                reply = answer.finish()
+            except Exception as error:
+                reply = reply_to(path, error)
+            write(on_the_wire(reply))
+            served.last_used = now = perf_counter()
+            self._metrics.record(route, served.labels, reply.status, now - started)
+            self._busy_poll.replied(loop, now)
+
+        self._batcher.add(loop, served.policy, query, answer.predicts, conclude)
+        return True
+
+    def flush(self) -> None:
+        self._batcher.run()
+
+
+def on_the_wire(reply: Reply) -> bytes:
+    status, body, headers = reply
+    return b"%b%d\r\n\r\n%b" % (_head(status, tuple(headers)), len(body), body)
+
+
+@functools.lru_cache(maxsize=64)
+def _head(status: int, headers: tuple[tuple[bytes, bytes], ...]) -> bytes:
+    status_line = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\n".encode()
+    return status_line + b"".join(b"%b: %b\r\n" % header for header in headers) + b"content-length: "

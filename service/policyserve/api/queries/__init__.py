@@ -1,0 +1,1 @@
+"""From a query's body to its reply."""

@@ -1,0 +1,88 @@
+"""The query path: `act`, `quantiles` and the inference protocol's `infer`."""
+
+import asyncio
+import functools
+import re
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from policyserve.api.bodies import parse_json
+from policyserve.api.problems import Reply
+from policyserve.api.queries import open_inference
+from policyserve.api.queries.policy_cache import Served
+from policyserve.api.queries.rendering import ActAnswer, QuantilesAnswer
+from policyserve.api.service import Service
+from policyserve.policy.answers import feeds_for
+from policyserve.policy.file import PolicyMetadata, Signature
+from policyserve.policy.query import Query, QueryLimits, parse_query
+
+Answer: TypeAlias = ActAnswer | QuantilesAnswer | open_inference.InferenceAnswer
+"""A reply in the making: `add` takes the policy's outputs for each part of its `query`, and `finish` gives it."""
+
+_V1 = re.compile(r"/v1/models/([^/]+)/(act|quantiles)")
+_V2 = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
+
+# Parsing holds the interpreter's lock, so a larger body is parsed in another process.
+_INLINE_BYTES = 2**20
+# A turn of a large query takes under a millisecond: rows times file size, or numbers to write.
+_TURN_BYTES, _TURN_NUMBERS = 160_000_000, 16_384
+
+
+class QueryPath(NamedTuple):
+    route: str
+    reference: str
+
+
+@functools.lru_cache(maxsize=4096)
+def match_query(path: str) -> QueryPath | None:
+    if found := _V1.fullmatch(path):
+        return QueryPath(found[2], found[1])
+    if found := _V2.fullmatch(path):
+        return QueryPath("infer", "@".join(filter(None, found.groups())))
+    return None
+
+
+def rows_per_turn(served: Served, query: Query) -> int:
+    return min(_TURN_BYTES // served.policy.size, _TURN_NUMBERS // query.numbers_each) or 1
+
+
+def _parse(
+    policy: Signature | PolicyMetadata, route: str, body: bytes, headers: dict[bytes, bytes], limits: QueryLimits
+) -> Query | open_inference.Parsed:
+    """A side process is given only the metadata."""
+    signature = policy if isinstance(policy, Signature) else Signature(policy)
+    if route == "infer":
+        return open_inference.parse(body, headers, signature, limits)
+    return parse_query(parse_json(body), signature, route == "quantiles", limits)
+
+
+class QueryHandler:
+    def __init__(self, service: Service) -> None:
+        settings = service.settings
+        self._limits = QueryLimits(settings.max_observations, settings.max_reply_numbers, settings.max_body_bytes)
+        self._side_work, self._rng = service.side_work, np.random.default_rng()
+
+    def read(self, route: str, served: Served, body: bytes, headers: dict[bytes, bytes]) -> Answer:
+        return self._begin(route, served, _parse(served.policy, route, body, headers, self._limits))
+
+    def _begin(self, route: str, served: Served, parsed: Query | open_inference.Parsed) -> Answer:
+        if isinstance(parsed, Query):
+            return (ActAnswer if route == "act" else QuantilesAnswer)(served, parsed, self._rng)
+        return open_inference.InferenceAnswer(served, parsed)
+
+    async def answer(self, route: str, served: Served, body: bytes, headers: dict[bytes, bytes]) -> Reply:
+        """A part at a time, so that small requests are served in between."""
+        policy = served.policy
+        if (open_inference.text_size(body, headers) if route == "infer" else len(body)) <= _INLINE_BYTES:
+            answer = self.read(route, served, body, headers)
+        else:
+            parsed = await self._side_work.run(_parse, policy.metadata, route, body, headers, self._limits)
+            answer = self._begin(route, served, parsed)
+        stride = rows_per_turn(served, answer.query)
+        for start in range(0, answer.query.count, stride):
+            if start:
+                await asyncio.sleep(0)
+            part = answer.query.part(start, start + stride)
+            answer.add(part, (policy.predict if answer.predicts else policy.act)(feeds_for(part)))
+        return answer.finish()

@@ -1,0 +1,114 @@
+"""Replies to `act` and `quantiles` as JSON text.
+
+Whole arrays are written by one call and then cut up, which is several times quicker than an object for each row.
+"""
+
+import functools
+
+import numpy as np
+import orjson
+
+from policyserve.api.problems import Reply
+from policyserve.api.queries.policy_cache import Served
+from policyserve.errors import InvalidInput
+from policyserve.policy.answers import Distributions, choose, describe
+from policyserve.policy.file import Prediction
+from policyserve.policy.query import Query
+from policyserve.policy.statistics import midpoints
+from policyserve.schema.spaces import Array
+
+JSON = ((b"content-type", b"application/json"),)
+
+# A place for its value follows each key. The first also closes the distribution before it.
+_KEYS = (b'},{"action":', b',"quantiles":[', b'"mean":', b',"std":', b',"value_at_risk":', b',"cvar":')
+_DISTRIBUTION = [piece for key in _KEYS for piece in (key, b"")]
+_NEXT_RESULT = b"}]},{"
+
+
+def overflow() -> InvalidInput:
+    return InvalidInput("observation: its values are so large that the policy's output is not finite")
+
+
+def _text(array: Array) -> bytes:
+    text = orjson.dumps(np.ascontiguousarray(array), option=orjson.OPT_SERIALIZE_NUMPY)
+    # orjson writes NaN and infinity as null.
+    if b"n" in text:
+        raise overflow()
+    return text
+
+
+def listed(array: Array) -> bytes:
+    """The items along the first axis, with commas between them and no brackets around them."""
+    return _text(array)[1:-1]
+
+
+def _items(array: Array) -> list[bytes]:
+    if array.ndim == 1:
+        return listed(array).split(b",")
+    opening, closing = b"[" * (array.ndim - 1), b"]" * (array.ndim - 1)
+    return listed(array).replace(closing + b"," + opening, closing + b"|" + opening).split(b"|")
+
+
+def _results(found: Distributions) -> bytes:
+    """Each observation's `action` and `distributions`, led by the text that ends the result before it."""
+    batch, judged = found.mean.shape
+    columns = (found.actions, found.quantiles, found.mean, found.std, found.value_at_risk, found.cvar)
+    if found.allowed is None:
+        actions, quantiles, *statistics = (column.reshape(-1, *column.shape[2:]) for column in columns)
+        firsts = list(range(0, batch * judged, judged))
+    else:
+        actions, quantiles, *statistics = (column[found.allowed] for column in columns)
+        firsts = [0, *found.allowed.sum(axis=1).cumsum()[:-1].tolist()]
+
+    width = len(_DISTRIBUTION)
+    pieces = _DISTRIBUTION * len(actions)
+    pieces[1::width] = _items(actions)
+    # One byte is found far sooner than three. Each row keeps its closing bracket and its comma.
+    rows = _text(quantiles).split(b"[")[2:]
+    pieces[3::width] = [*rows[:-1], rows[-1][:-1] + b","]
+    for index, statistic in enumerate(statistics):
+        pieces[5 + 2 * index :: width] = _items(statistic)
+    for first, action in zip(firsts, _items(found.action), strict=True):
+        pieces[first * width] = _NEXT_RESULT + b'"action":%b,"distributions":[{"action":' % action
+    return b"".join(pieces)
+
+
+@functools.lru_cache(maxsize=256)
+def _preamble(gamma: float, alpha: float, quantiles: int, settled: bool) -> bytes:
+    taus = midpoints(quantiles).tolist()
+    return orjson.dumps({"gamma": gamma, "alpha": alpha, "taus": taus, "settled": settled})[1:-1]
+
+
+class ActAnswer:
+    __slots__ = ("_parts", "_rng", "_served", "predicts", "query")
+
+    def __init__(self, served: Served, query: Query, rng: np.random.Generator) -> None:
+        self._served, self.query, self._rng = served, query, rng
+        self.predicts = query.risk_alpha is not None
+        self._parts: list[bytes] = []
+
+    def add(self, part: Query, outputs: Array | Prediction) -> None:
+        self._parts.append(listed(choose(self._served.policy, part, outputs, self._rng)))
+
+    def finish(self) -> Reply:
+        template = b'{%b,"action":%b}' if self.query.single else b'{%b,"actions":[%b]}'
+        return Reply(200, template % (self._served.identity, b",".join(self._parts)), JSON)
+
+
+class QuantilesAnswer:
+    predicts = True
+
+    def __init__(self, served: Served, query: Query, rng: np.random.Generator) -> None:
+        self._served, self.query, self._rng = served, query, rng
+        self._parts: list[bytes] = []
+
+    def add(self, part: Query, outputs: Array | Prediction) -> None:
+        assert isinstance(outputs, Prediction)
+        self._parts.append(_results(describe(self._served.policy, part, outputs, self._rng)))
+
+    def finish(self) -> Reply:
+        metadata, (first, *rest) = self._served.policy.metadata, self._parts
+        preamble = _preamble(metadata.gamma, self.query.alpha, metadata.quantiles, metadata.settled)
+        opening, closing = (b",", b"}]}") if self.query.single else (b',"results":[{', b"}]}]}")
+        start = b"{%b,%b%b" % (self._served.identity, preamble, opening)
+        return Reply(200, b"".join([start, first.removeprefix(_NEXT_RESULT), *rest, closing]), JSON)

@@ -1,0 +1,1 @@
+"""Between users' JSON, environments' values and arrays: observations, actions, masks and episodes."""

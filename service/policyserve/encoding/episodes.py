@@ -1,0 +1,71 @@
+"""An episode as arrays, whether an evaluation ran it or a user logged it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import safetensors.numpy
+
+from policyserve.schema.spaces import Array, Value
+
+
+@dataclass(frozen=True, eq=False)
+class Episode:
+    """T steps. One that is not `terminated` was cut short, so its value goes on from its last observation."""
+
+    observations: Array
+    """(T + 1, width) rows."""
+    actions: Array
+    """(T, *shape), in the environment's units."""
+    rewards: Array
+    """(T,)"""
+    terminated: bool
+    masks: Array | None = None
+    """(T + 1, actions)"""
+    overrun: int = 0
+    """How many of the steps were run past the time limit, only to complete the returns of the earlier ones."""
+
+    @property
+    def steps(self) -> int:
+        return len(self.rewards) - self.overrun
+
+    @property
+    def score(self) -> float:
+        return float(self.rewards[: self.steps].sum())
+
+    def returns(self, gamma: float, tail: float) -> Array:
+        """The discounted return from each step, where `tail` is the value of the last observation if it has one."""
+        following = 0.0 if self.terminated else tail
+        backwards = []
+        for reward in self.rewards[::-1].tolist():
+            following = reward + gamma * following
+            backwards.append(following)
+        return np.array(backwards[::-1])
+
+    def pack(self) -> bytes:
+        arrays = {
+            "observations": self.observations,
+            "actions": self.actions,
+            "rewards": self.rewards,
+            "ending": np.array([self.terminated, self.overrun], np.int64),
+        }
+        if self.masks is not None:
+            arrays["masks"] = self.masks
+        # safetensors writes an array's memory as it lies, whatever its strides.
+        return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> "Episode":
+        arrays = safetensors.numpy.load(packed)
+        terminated, overrun = arrays["ending"].tolist()
+        observations, actions, rewards = arrays["observations"], arrays["actions"], arrays["rewards"]
+        return cls(observations, actions, rewards, bool(terminated), arrays.get("masks"), overrun)
+
+
+class Deadline(Value):
+    """What an observed clock shows when time is up. No reward follows it, however the episode was reported to end."""
+
+    column: int
+    value: float
+
+    def ends(self, episode: Episode) -> bool:
+        return bool(np.isclose(episode.observations[-1, self.column], self.value, rtol=1e-7, atol=1e-9))

@@ -1,0 +1,1 @@
+"""Plain data: spaces, what users ask for, and what the API answers."""

@@ -1,0 +1,154 @@
+"""Every hyperparameter, declared once: its range, its meaning, and its value in each preset."""
+
+import itertools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, TypeAlias
+
+from pydantic import Field, create_model
+
+from policyserve.errors import InvalidInput
+from policyserve.schema.spaces import LARGEST_COUNT, Count, Share, Value
+
+Algorithm: TypeAlias = Literal["qrdqn", "ddpg"]
+Preset: TypeAlias = Literal["default", "paper"]
+_Weight = Annotated[float, Field(ge=0, le=1e9)]
+_Rate = Annotated[float, Field(gt=0, le=1e9)]
+_Sizes = Annotated[list[Annotated[int, Field(ge=1, le=8192)]], Field(min_length=1, max_length=8)]
+
+
+class Context(NamedTuple):
+    """All that a preset's value may depend on. The task's name is not part of it."""
+
+    preset: Preset
+    algorithm: Algorithm
+    steps: int
+    from_log: bool
+    cores: int
+
+
+@dataclass(frozen=True, eq=False)
+class Presets:
+    """A value may be a dict by algorithm, or a function of the Context and of the hyperparameters above it."""
+
+    default: Any
+    paper: Any = None
+    from_log: Any = None
+    """Where these two have no value, `default` applies."""
+    only: Algorithm | None = None
+    """The other algorithm refuses it, and runs with the field's own default."""
+    architecture: bool = False
+    """It gives weights their shape or meaning, so `init_from` inherits it."""
+
+    def value(self, job: Context, above: dict[str, Any]) -> Any:
+        choices = [self.from_log] * job.from_log + [self.paper] * (job.preset == "paper") + [self.default]
+        choices = [choice.get(job.algorithm) if isinstance(choice, dict) else choice for choice in choices]
+        chosen = next((choice for choice in choices if choice is not None), None)
+        return chosen(job, above) if callable(chosen) else chosen
+
+
+def _epsilon_steps(job: Context, _: object) -> int:
+    return max(min(2000 if job.algorithm == "qrdqn" else 5000, job.steps // 4), 1)
+
+
+def _threads(job: Context, above: dict[str, Any]) -> int:
+    """One more for each 16 million multiply-adds of a forward pass."""
+    work: int = above["batch_size"] * sum(m * n for m, n in itertools.pairwise(above["hidden_sizes"]))
+    return max(1, min(work // 16_000_000, job.cores, 8))
+
+
+class Hyperparameters(Value):
+    """The values that a job runs with."""
+
+    gamma: Annotated[Share, Presets(0.99)]
+    """The discount."""
+    learning_rate: Annotated[_Rate, Presets(1e-3, paper={"qrdqn": 5e-5})]
+    """Adam's step size for the critic."""
+    adam_epsilon: Annotated[_Rate, Presets(1e-8, paper={"qrdqn": 0.01 / 32})]
+    weight_decay: Annotated[_Weight, Presets(0.0, paper={"ddpg": 1e-2}, from_log={"qrdqn": 0.1})]
+    """L2 penalty on the critic's weights."""
+    batch_size: Annotated[int, Field(ge=1, le=65_536), Presets(128, paper={"qrdqn": 32, "ddpg": 64})]
+    hidden_sizes: Annotated[_Sizes, Presets([128, 128], {"qrdqn": [256, 256], "ddpg": [400, 300]}, architecture=True)]
+    layer_norm: Annotated[bool, Presets(True, paper=False, architecture=True)]
+    """Normalise the critic's hidden layers."""
+    normalise: Annotated[bool, Presets(True, paper=False, architecture=True)]
+    """Standardise observations and returns."""
+    buffer_size: Annotated[Count, Presets(1_000_000)]
+    warmup_steps: Annotated[
+        int,
+        Field(ge=0, le=LARGEST_COUNT),
+        Presets(lambda job, _: min(500, job.steps // 10), paper={"qrdqn": lambda job, _: job.steps // 50, "ddpg": 64}),
+    ]
+    """Steps before the first update."""
+    train_every: Annotated[Count, Presets(2, paper={"qrdqn": 4, "ddpg": 1})]
+    """Environment steps per update."""
+    n_step: Annotated[int, Field(ge=1, le=1000), Presets({"qrdqn": 5, "ddpg": 3}, paper=1)]
+    tau: Annotated[float, Field(gt=0, le=1), Presets(0.02, paper={"qrdqn": 1.0, "ddpg": 0.001})]
+    """How far target networks move at each of their updates."""
+    target_every: Annotated[Count, Presets(1, paper={"qrdqn": 10_000 // 4})]
+    """Updates between moves of the target networks."""
+    quantiles: Annotated[int, Field(ge=1, le=1000), Presets(32, paper=200, architecture=True)]
+    kappa: Annotated[_Weight, Presets(0.05, paper=1.0)]
+    """The Huber threshold; in standard deviations of the returns where they are normalised."""
+    mean_weight: Annotated[_Weight, Presets(16.0, paper=0.0, architecture=True)]
+    """The weight of the squared loss on the mean. At 0 the mean is the average of the quantiles."""
+    epsilon: Annotated[Share, Presets(0.02, paper={"qrdqn": 0.01, "ddpg": 0.0})]
+    """The final chance of starting a random action."""
+    epsilon_steps: Annotated[Count, Presets(_epsilon_steps, {"qrdqn": lambda job, _: job.steps // 10 or 1, "ddpg": 1})]
+    """Steps over which that chance falls from 1."""
+    longest_hold: Annotated[Count, Presets(100, paper=1)]
+    """The most steps for which one random action is held."""
+    imitation: Annotated[_Weight, Presets(0.0, from_log={"qrdqn": 6.0, "ddpg": 1.2})]
+    """From experience: how strongly the policy is held to the logged actions."""
+    settle: Annotated[bool, Presets(True, paper=False)]
+    """End by fitting the distributions to the best policy."""
+    settle_steps: Annotated[Count | None, Presets(None)]
+    """Environment steps gathered for settling."""
+    settle_updates: Annotated[Count | None, Presets(None)]
+    threads: Annotated[int, Field(ge=1, le=256), Presets(_threads)]
+    double_q: Annotated[bool, Presets(False, from_log=True, only="qrdqn")] = False
+    """Choose the next action with the online network."""
+    critic: Annotated[Literal["quantile", "scalar"], Presets("quantile", "scalar", only="ddpg", architecture=True)] = (
+        "quantile"
+    )
+    actor_learning_rate: Annotated[_Rate, Presets(1e-3, paper=1e-4, only="ddpg")] = 0.0
+    saturation_penalty: Annotated[_Weight, Presets(1e-4, paper=0.0, only="ddpg")] = 0.0
+    """Keeps the actor out of the flat ends of tanh."""
+    noise: Annotated[_Weight, Presets(0.15, paper=0.2, only="ddpg")] = 0.0
+    """The standard deviation of the noise, on actions scaled to [-1, 1]."""
+    noise_reversion: Annotated[Share, Presets(1.0, paper=0.15, only="ddpg")] = 1.0
+    """Ornstein-Uhlenbeck theta. At 1 the noise is Gaussian."""
+
+    @classmethod
+    def resolve(cls, job: Context, given: dict[str, Any]) -> Self:
+        values: dict[str, Any] = {}
+        for name, presets in PRESETS.items():
+            if presets.only in (None, job.algorithm):
+                values[name] = given[name] if name in given else presets.value(job, values)
+        return cls(**values)
+
+
+PRESETS = {
+    name: next(part for part in field.metadata if isinstance(part, Presets))
+    for name, field in Hyperparameters.model_fields.items()
+}
+ARCHITECTURE = {name for name, presets in PRESETS.items() if presets.architecture}
+
+if TYPE_CHECKING:
+    GivenHyperparameters = Value
+else:
+    GivenHyperparameters = create_model(
+        "Hyperparameters",
+        __base__=Value,
+        __doc__="Whatever is left out comes from the preset.",
+        **{
+            name: (field.rebuild_annotation() | None, Field(None, description=field.description))
+            for name, field in Hyperparameters.model_fields.items()
+        },
+    )
+
+
+def given_for(algorithm: str, given: GivenHyperparameters) -> dict[str, Any]:
+    values = given.model_dump(exclude_none=True)
+    if misplaced := sorted(name for name in values if PRESETS[name].only not in (None, algorithm)):
+        raise InvalidInput(f"hyperparameters.{misplaced[0]} does not apply to {algorithm}: leave it out")
+    return values

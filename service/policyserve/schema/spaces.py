@@ -1,0 +1,154 @@
+"""Observation and action spaces as plain data, in one canonical form so that equal spaces compare equal."""
+
+import math
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
+
+from policyserve.errors import brief
+
+Array: TypeAlias = NDArray[Any]
+Dtype: TypeAlias = Literal[
+    "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool"
+]
+MaskLayout: TypeAlias = Literal["combinations", "dimensions"]
+"""A flat MultiDiscrete mask has a flag for each combination, or the flags of one dimension after another."""
+
+# No setting can admit a space this large. The check runs before a scalar bound is spread over the shape.
+MOST_VALUES = 1_000_000
+_Size = Annotated[int, Field(ge=1, le=MOST_VALUES)]
+_Shape = Annotated[list[_Size], Field(max_length=8)]
+
+LARGEST_COUNT = 2**31 - 1
+Count = Annotated[int, Field(ge=1, le=LARGEST_COUNT)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Value(BaseModel):
+    """Plain data that refuses unknown keys, and text or booleans where a number belongs."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+def _grid(name: str, value: Any, shape: list[int] | None = None) -> Array:
+    """Read nested lists of numbers as float64, with NaN for each null."""
+    if shape is not None and math.prod(shape) > MOST_VALUES:
+        raise ValueError(f"shape {shape} holds too many values")
+    try:
+        array = np.array(value, dtype=np.float64)
+        array = array if shape is None else np.broadcast_to(array, shape)
+    except (ValueError, TypeError, OverflowError):
+        fitting = "" if shape is None else f" of shape {shape}"
+        raise ValueError(f"{name} must be a number or nested lists of numbers{fitting}, got {brief(value)}") from None
+    if array.size == 0 or array.ndim > 8:
+        raise ValueError(f"{name} must hold at least one value, in at most 8 dimensions")
+    return array
+
+
+def _whole(name: str, value: Any, least: int, shape: list[int] | None = None) -> Array:
+    array = _grid(name, value, shape)
+    if not ((array == np.round(array)) & (array >= least) & (array <= 2**31)).all():
+        raise ValueError(f"{name} must hold whole numbers from {least} to {2**31}, got {brief(value)}")
+    return array.astype(np.int64)
+
+
+class Box(Value):
+    """Numbers of any shape."""
+
+    type: Literal["box"] = "box"
+    low: Any = None
+    """A number or nested lists; null is unbounded."""
+    high: Any = None
+    shape: _Shape | None = None
+    """Taken from the bounds when left out."""
+    dtype: Dtype = "float32"
+
+    @model_validator(mode="after")
+    def _spread_bounds(self) -> Self:
+        if self.shape is None:
+            self.shape = list(_grid("low", self.low).shape or _grid("high", self.high).shape)
+        low, high = _grid("low", self.low, self.shape), _grid("high", self.high, self.shape)
+        if (low > high).any():
+            raise ValueError("low must not be above high")
+        self.low, self.high = self._canonical(low), self._canonical(high)
+        return self
+
+    def _canonical(self, bound: Array) -> Any:
+        if self.dtype.startswith("float"):
+            # A bound typed as 0.1 and Gymnasium's float32 0.1 are the same bound.
+            with np.errstate(over="ignore"):
+                bound = bound.astype(self.dtype).astype(np.float64)
+        canonical = bound.astype(object)
+        canonical[~np.isfinite(bound)] = None
+        return canonical.tolist()
+
+    def bounds(self) -> tuple[Array, Array]:
+        """Flat float64 bounds, infinite where there is none."""
+        low, high = _grid("low", self.low).ravel(), _grid("high", self.high).ravel()
+        return np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+
+
+class Discrete(Value):
+    """One of the integers from `start` to `start + n - 1`."""
+
+    type: Literal["discrete"] = "discrete"
+    n: int = Field(ge=1, le=2**31)
+    start: int = Field(default=0, ge=-(2**31), le=2**31)
+
+
+class MultiDiscrete(Value):
+    """Several discrete values."""
+
+    type: Literal["multi_discrete"] = "multi_discrete"
+    nvec: list[Any]
+    start: Any = 0
+
+    @model_validator(mode="after")
+    def _spread_start(self) -> Self:
+        counts = _whole("nvec", self.nvec, 1)
+        self.nvec, self.start = counts.tolist(), _whole("start", self.start, -(2**31), list(counts.shape)).tolist()
+        return self
+
+
+class MultiBinary(Value):
+    """Zeros and ones."""
+
+    type: Literal["multi_binary"] = "multi_binary"
+    n: _Size | _Shape
+    """How many, or a shape."""
+
+    @model_validator(mode="after")
+    def _one_spelling(self) -> Self:
+        if isinstance(self.n, list) and len(self.n) == 1:
+            self.n = self.n[0]
+        return self
+
+
+class Dict(Value):
+    """Named parts."""
+
+    type: Literal["dict"] = "dict"
+    spaces: dict[str, "Space"] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _sort_keys(self) -> Self:
+        # The order of the keys decides the order of the network's inputs, so it must not depend on who wrote them.
+        self.spaces = dict(sorted(self.spaces.items()))
+        return self
+
+
+class Tuple(Value):
+    """Numbered parts."""
+
+    type: Literal["tuple"] = "tuple"
+    spaces: list["Space"] = Field(min_length=1)
+
+
+Space: TypeAlias = Annotated[Box | Discrete | MultiDiscrete | MultiBinary | Dict | Tuple, Field(discriminator="type")]
+
+
+def parse_space(description: Any) -> Space:
+    adapter: TypeAdapter[Space] = TypeAdapter(Space)
+    return adapter.validate_python(description)
