@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from policyserve.api.problems import PATTERNS_IN_WORDS
+from policyserve.schema.refusals import PATTERNS_IN_WORDS
 
 NAME_RULE = "expected up to 100 letters, digits, dots, dashes and underscores, the first a letter or a digit, got 'a b'"
 

@@ -1,4 +1,4 @@
-"""The application: FastAPI's routes behind the gate."""
+"""The application: FastAPI's routes behind the middleware."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -14,14 +14,16 @@ from starlette.types import ASGIApp
 
 from policyserve.api.http.middleware import Middleware
 from policyserve.api.live.intake import ExperiencePost
-from policyserve.api.problems import explain, problem, reply_to
+from policyserve.api.problems import problem, reply_to
 from policyserve.api.queries.open_inference import InferenceRequest
-from policyserve.api.routes import experience, jobs, models, operations, queries
+from policyserve.api.routes import experience, jobs, models, open_inference, operations, queries
 from policyserve.api.routes.pages import add_pages
 from policyserve.api.service import Service
 from policyserve.errors import PolicyServeError
+from policyserve.schema.queries import ActRequest, QuantilesRequest
+from policyserve.schema.refusals import explain
 
-_SELF_READ_BODIES = (queries.ActRequest, queries.QuantilesRequest, InferenceRequest, ExperiencePost)
+_SELF_READ_BODIES = (ActRequest, QuantilesRequest, InferenceRequest, ExperiencePost)
 
 
 class _Routes(FastAPI):
@@ -36,18 +38,16 @@ class _Routes(FastAPI):
 
 
 async def _error_reply(request: Request, error: Exception) -> Response:
-    path, headers = request.scope["path"], {}
-    match error:
-        case PolicyServeError():
-            reply = reply_to(path, error)
-        case RequestValidationError():
-            reply = problem(path, 422, explain(error.errors()))
-        case HTTPException():
-            reply = problem(path, error.status_code, f"{error.detail}: /docs lists the routes and their methods")
-            headers = dict(error.headers or {})
-    return Response(
-        reply.body, reply.status, headers | {name.decode(): value.decode() for name, value in reply.headers}
-    )
+    path = request.scope["path"]
+    if isinstance(error, RequestValidationError):
+        return problem(path, 422, explain(error.errors())).as_response()
+    if not isinstance(error, HTTPException):
+        return reply_to(path, error).as_response()
+    response = problem(
+        path, error.status_code, f"{error.detail}: /docs lists the routes and their methods"
+    ).as_response()
+    response.headers.update(error.headers or {})
+    return response
 
 
 def create_app(service: Service) -> ASGIApp:
@@ -65,13 +65,15 @@ def create_app(service: Service) -> ASGIApp:
         docs_url=None,
         redoc_url=None,
         lifespan=lifespan,
-        exception_handlers=dict.fromkeys((PolicyServeError, RequestValidationError, HTTPException), _error_reply),
+        exception_handlers=dict.fromkeys(
+            (Exception, PolicyServeError, RequestValidationError, HTTPException), _error_reply
+        ),
     )
     routes.state.service = service
-    for router in (jobs.router, queries.router, models.router, experience.router, queries.protocol, operations.router):
-        routes.include_router(router)
+    for module in (queries, jobs, models, experience, open_inference, operations):
+        routes.include_router(module.router)
     add_pages(routes)
-    gate = Middleware(routes, service)
+    app = Middleware(routes, service)
     if origins := service.settings.cors_origins:
-        return CORSMiddleware(gate, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["retry-after"])
-    return gate
+        return CORSMiddleware(app, origins, allow_methods=["*"], allow_headers=["*"], expose_headers=["retry-after"])
+    return app

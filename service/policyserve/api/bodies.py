@@ -8,7 +8,7 @@ import orjson
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
-from starlette.types import Message, Receive
+from starlette.types import Receive
 
 from policyserve.errors import InvalidInput, TooLarge
 
@@ -23,17 +23,15 @@ def too_large(limit: int) -> TooLarge:
     )
 
 
-async def read_rest(message: Message, receive: Receive, limit: int) -> bytes:
-    """A body that did not come whole in its first message."""
+async def read_body(receive: Receive, limit: int) -> bytes:
     chunks, size = [], 0
-    while message["type"] == "http.request":
+    while (message := await receive())["type"] == "http.request":
         chunks.append(message["body"])
         size += len(message["body"])
         if size > limit:
             raise too_large(limit)
         if not message["more_body"]:
             return b"".join(chunks)
-        message = await receive()
     raise ClientDisconnect
 
 
@@ -68,7 +66,7 @@ class _ParsedRequest(Request):
 class JsonRoute(APIRoute):
     """Reads a control call's body as JSON whatever its Content-Type, by the same strict parser as a query's.
 
-    FastAPI insists on the header to keep web pages out. The guard does that here.
+    FastAPI insists on the header to keep web pages out. Access control does that here.
     """
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:

@@ -13,6 +13,7 @@ from fastapi import Depends, Request
 
 from policyserve.api.live.job_events import JobEvents
 from policyserve.api.metrics import Disk, RequestMetrics
+from policyserve.api.queries.handler import QueryHandler
 from policyserve.api.queries.policy_cache import PolicyCache
 from policyserve.api.side_work import SideWork
 from policyserve.errors import Unavailable
@@ -34,6 +35,7 @@ class Service:
             run_folder / f"worker-{worker}.json", functools.partial(version_numbers.existing, self.database)
         )
         self.side_work = SideWork()
+        self.queries = QueryHandler(settings, self.side_work)
         self.closing = threading.Event()
         self.job_events = JobEvents(self.database, self.policies, self.closing)
         self._name = run_folder.name

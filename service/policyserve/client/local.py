@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import orjson
 
-from policyserve.client.policies import STATISTICS, QueryablePolicy
+from policyserve.client.policies import QueryablePolicy
 from policyserve.client.transport import to_json
 from policyserve.policy.answers import choose, describe, feeds_for
 from policyserve.policy.file import Policy
 from policyserve.policy.query import Query, QueryLimits, parse_query
 from policyserve.policy.statistics import midpoints
+from policyserve.schema.queries import STATISTICS
 from policyserve.schema.spaces import Array
 
 

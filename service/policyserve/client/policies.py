@@ -9,9 +9,8 @@ import numpy as np
 from policyserve.client.transport import Transport, segment
 from policyserve.encoding.actions import ActionCodec, Choices, action_codec
 from policyserve.encoding.observations import ObservationCodec
+from policyserve.schema.queries import STATISTICS
 from policyserve.schema.spaces import Array, Space
-
-STATISTICS = ("quantiles", "mean", "std", "value_at_risk", "cvar")
 
 
 @dataclass(frozen=True)

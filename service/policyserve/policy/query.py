@@ -4,16 +4,15 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-from policyserve.encoding.actions import Choices
 from policyserve.encoding.masks import require_some_action
 from policyserve.encoding.observations import Feeds, Place
 from policyserve.errors import Conflict, InvalidInput, TooLarge, brief
 from policyserve.policy.file import Signature
+from policyserve.schema.queries import ActRequest, QuantilesRequest
+from policyserve.schema.refusals import validated
 from policyserve.schema.spaces import Array
 
 DEFAULT_ALPHA = 0.1
-_ACT_KEYS = frozenset(("observation", "observations", "action_mask", "action_masks", "explore", "risk"))
-_QUANTILES_KEYS = _ACT_KEYS | {"alpha", "candidate_actions"}
 
 
 @dataclass(frozen=True)
@@ -65,48 +64,41 @@ _OBSERVATION, _OBSERVATIONS = field("observation", True), field("observation", F
 
 def parse_query(document: Any, policy: Signature, quantiles: bool, limits: QueryLimits) -> Query:
     """`document` is a request's JSON body. A key whose value is null counts as left out."""
-    if type(document) is not dict:
-        raise InvalidInput(f'body: expected an object such as {{"observation": ...}}, got {brief(document)}')
-    keys = _QUANTILES_KEYS if quantiles else _ACT_KEYS
-    if not keys.issuperset(document):
-        raise InvalidInput(f"{brief(min(document.keys() - keys))}: unknown key; expected some of {sorted(keys)}")
-    values: Any = document.get("observations")
-    single = values is None
-    if single == (document.get("observation") is None):
-        raise InvalidInput(
-            'body: expected either "observation" or "observations", got ' + ("neither" if single else "both")
-        )
-    query = Query({}, 1, single, policy.actions.leaf.size)
-    if single:
-        values = [document["observation"]]
-    else:
-        query.count = len(_batch("observations", values))
-    plain = len(document) == 1 and not (policy.metadata.requires_mask or policy.observed_mask)
-    if quantiles:
-        _read_distribution_options(document, policy, query)
-    if quantiles or not single:
-        limits.require(query.count, query.numbers_each)
-    query.feeds = policy.observations.decode(values, _OBSERVATION if single else _OBSERVATIONS)
-    if not plain:
-        _read_choice_options(document, policy, query)
+    query = Query({}, 1, True, policy.actions.leaf.size)
+    # The commonest query has nothing for the request's class to check.
+    plain = type(document) is dict and len(document) == 1 and document.get("observation") is not None
+    if plain and not (quantiles or policy.metadata.requires_mask or policy.observed_mask):
+        query.feeds = policy.observations.decode([document["observation"]], _OBSERVATION)
+        return query
+    request = validated(QuantilesRequest if quantiles else ActRequest, document)
+    query.single = request.observations is None
+    if query.single == (request.observation is None):
+        came = "neither" if query.single else "both"
+        raise InvalidInput(f'body: expected either "observation" or "observations", got {came}')
+    values = [request.observation] if query.single else _batch("observations", request.observations)
+    query.count, query.explore = len(values), request.explore or 0.0
+    if isinstance(request, QuantilesRequest):
+        _read_distribution_options(request, policy, query)
+    limits.require(query.count, query.numbers_each)
+    query.feeds = policy.observations.decode(values, _OBSERVATION if query.single else _OBSERVATIONS)
+    _read_choice_options(request, policy, query)
     return query
 
 
-def _batch(name: str, values: Any) -> list[Any]:
-    if type(values) is not list or not values:
+def _batch(name: str, values: list[Any] | None) -> list[Any]:
+    if not values:
         raise InvalidInput(f"{name}: expected a list of at least one, got {brief(values)}")
     return values
 
 
-def _share(name: str, value: Any, least: float, why: str = "") -> float:
-    if type(value) not in (int, float) or not least - 1e-12 <= value <= 1:
-        raise InvalidInput(f"{name}: expected a number from {least:g} to 1{why}, got {brief(value)}")
-    return max(float(value), least)
-
-
-def _alpha(name: str, value: Any, policy: Signature) -> float:
+def _alpha(name: str, value: float, policy: Signature) -> float:
     count = policy.metadata.quantiles
-    return _share(name, value, 1 / count, f" ({count} quantiles cannot describe a thinner tail)")
+    if value < 1 / count - 1e-12:
+        raise InvalidInput(
+            f"{name}: expected a number from {1 / count:g} to 1 ({count} quantiles cannot describe a thinner tail), "
+            f"got {value:g}"
+        )
+    return max(value, 1 / count)
 
 
 def require_distributions(policy: Signature) -> None:
@@ -117,35 +109,29 @@ def require_distributions(policy: Signature) -> None:
         )
 
 
-def _read_distribution_options(document: dict[str, Any], policy: Signature, query: Query) -> None:
+def _read_distribution_options(request: QuantilesRequest, policy: Signature, query: Query) -> None:
     require_distributions(policy)
-    alpha, candidates = document.get("alpha"), document.get("candidate_actions")
+    alpha, candidates, heads = request.alpha, request.candidate_actions, policy.heads
     query.alpha = max(DEFAULT_ALPHA, 1 / policy.metadata.quantiles) if alpha is None else _alpha("alpha", alpha, policy)
-    heads = policy.heads
     if candidates is not None:
-        if isinstance(policy.actions, Choices):
+        if policy.masks:
             raise InvalidInput("candidate_actions: this model has discrete actions, so use action_mask to pick some")
         heads = len(_batch("candidate_actions", candidates))
         query.candidates = policy.actions.leaf.decode(candidates, field("candidate_action", single=False))
     query.numbers_each += heads * (policy.metadata.quantiles + policy.actions.leaf.size + 4)
 
 
-def _read_choice_options(document: dict[str, Any], policy: Signature, query: Query) -> None:
-    if (explore := document.get("explore")) is not None:
-        query.explore = _share("explore", explore, 0)
+def _read_choice_options(request: ActRequest, policy: Signature, query: Query) -> None:
     name, other = ("action_mask", "action_masks") if query.single else ("action_masks", "action_mask")
-    masks, risk = document.get(name), document.get("risk")
-    if document.get(other) is not None:
+    masks = getattr(request, name)
+    if getattr(request, other) is not None:
         raise InvalidInput(f'{other}: expected "{name}" with "{name.replace("action_mask", "observation")}"')
     if policy.masks is None:
-        if masks is not None or risk is not None:
+        if masks is not None or request.risk:
             misplaced = "risk" if masks is None else name
             raise InvalidInput(f"{misplaced}: it applies to discrete actions only; compare candidate_actions instead")
         return
-    if risk is not None:
-        if type(risk) is not dict or risk.keys() != {"alpha"}:
-            raise InvalidInput(f'risk: expected an object such as {{"alpha": 0.25}}, got {brief(risk)}')
-        query.risk_alpha = _alpha("risk.alpha", risk["alpha"], policy)
+    query.risk_alpha = _alpha("risk.alpha", request.risk.alpha, policy) if request.risk else None
     place = field("action_mask", query.single)
     if masks is not None:
         masks = policy.masks.decode([masks] if query.single else _batch(name, masks), place)

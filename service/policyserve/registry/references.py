@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from policyserve.errors import Conflict, InvalidInput, NotFound, brief
-from policyserve.schema.job_spec import NAME_PATTERN
+from policyserve.schema.refusals import NAME_PATTERN, PATTERNS_IN_WORDS
 from policyserve.schema.spaces import LARGEST_COUNT
 
 PRODUCTION = "production"
@@ -13,10 +13,7 @@ PRODUCTION = "production"
 
 def require_name(kind: str, name: str) -> str:
     if not re.fullmatch(NAME_PATTERN, name):
-        raise InvalidInput(
-            f"{kind}: expected up to 100 letters, digits, dots, dashes and underscores, "
-            f"the first a letter or a digit, got {brief(name)}"
-        )
+        raise InvalidInput(f"{kind}: expected {PATTERNS_IN_WORDS[NAME_PATTERN]}, got {brief(name)}")
     return name
 
 

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from policyserve.errors import brief
 from policyserve.schema.hyperparameters import Algorithm, GivenHyperparameters, Preset
+from policyserve.schema.refusals import NAME_PATTERN
 from policyserve.schema.spaces import Count, Value
 
 JobState: TypeAlias = Literal["queued", "running", "stopping", "stopped", "succeeded", "failed"]
@@ -16,7 +17,6 @@ TimeLimit: TypeAlias = Literal["ends", "cuts"]
 
 ENVIRONMENT_STEPS_PER_STEP = 3
 _DEFAULT_STEPS = 100_000
-NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 EnvironmentSteps = Annotated[int, Field(ge=1, lt=2**53)]
 

@@ -152,7 +152,7 @@ def test_requests_that_share_a_call_get_what_they_would_get_alone(api, trained):
         (b"", 422, "JSON"),
         (b"{}", 422, "neither"),
         (b'{"observations": []}', 422, "at least one"),
-        (b'{"obs": [0, 0, 0, 0]}', 422, "'obs': unknown key"),
+        (b'{"obs": [0, 0, 0, 0]}', 422, "obs: unknown key"),
         (b'{"observation": [0, 0, 0, 0], "alpha": 0.01}', 422, "alpha: expected a number from 0.1 to 1"),
         (b'{"observation": [0, 0, 0, 0], "risk": 0.5}', 422, "risk: expected an object"),
         (b'{"observation": [0, 0, 0, 0], "explore": 2}', 422, "explore"),

@@ -1,6 +1,6 @@
 """Small queries for loaded policies, answered straight from the connection, without an ASGI task and in one write.
 
-They meet the same guard, lane, errors and meter as at the gate. Whatever is unusual goes to the gate untouched.
+They meet the same access control, handler, errors and metrics as in FastAPI, which gets whatever is unusual.
 """
 
 import functools
@@ -15,7 +15,7 @@ from policyserve.api.http.access import AccessControl
 from policyserve.api.http.busy_poll import BusyPoll
 from policyserve.api.problems import Reply, reply_to
 from policyserve.api.queries.batching import Batcher
-from policyserve.api.queries.handler import QueryHandler, QueryPath, match_query, rows_per_turn
+from policyserve.api.queries.handler import QueryPath, match_query, rows_per_turn
 from policyserve.api.service import Service
 from policyserve.errors import PolicyServeError
 from policyserve.policy.file import Prediction
@@ -40,11 +40,11 @@ class FastPath:
 
     def __init__(self, service: Service) -> None:
         self._policies, self._metrics = service.policies, service.metrics
-        self._access, self._queries = AccessControl(service.settings), QueryHandler(service)
+        self._access, self._queries = AccessControl(service.settings), service.queries
         self._batcher, self._busy_poll = Batcher(), BusyPoll()
 
     def admit(self, url: bytes, headers: dict[bytes, bytes]) -> Target | None:
-        """For a POST whose body is still to come. None leaves it to the gate."""
+        """For a POST whose body is still to come. None leaves it to FastAPI."""
         if (found := _locate(url)) is None:
             return None
         path, query = found

@@ -8,10 +8,9 @@ from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field
 
 from policyserve.api.bodies import parse_json
-from policyserve.api.problems import explain
 from policyserve.encoding.actions import ActionCodec, Choices, action_codec
 from policyserve.encoding.episodes import Episode
 from policyserve.encoding.masks import MaskCodec
@@ -22,6 +21,7 @@ from policyserve.policy.file import Policy
 from policyserve.registry import experience, models, versions
 from policyserve.registry.database import Database
 from policyserve.registry.tables import timestamp
+from policyserve.schema.refusals import EPISODE_ID_PATTERN, validated
 from policyserve.schema.responses import Stored
 from policyserve.schema.spaces import Count, Value
 
@@ -40,7 +40,7 @@ def utc(text: str) -> str:
 Time = Annotated[str, AfterValidator(utc)]
 # An accent can be saved in two ways, and either must name the same episode.
 EpisodeId = Annotated[
-    str, Field(pattern=r"^[^\x00-\x1f\x7f]{1,200}$"), AfterValidator(lambda text: unicodedata.normalize("NFC", text))
+    str, Field(pattern=EPISODE_ID_PATTERN), AfterValidator(lambda text: unicodedata.normalize("NFC", text))
 ]
 
 
@@ -71,10 +71,7 @@ _database = functools.cache(Database)
 def store(registry_url: str, name: str, body: bytes) -> Stored:
     database = _database(registry_url)
     model = models.get(database, name)
-    try:
-        posted = ExperiencePost.model_validate(parse_json(body)).episodes
-    except ValidationError as error:
-        raise InvalidInput(explain([cause | {"loc": ("body", *cause["loc"])} for cause in error.errors()])) from None
+    posted = validated(ExperiencePost, parse_json(body)).episodes
     observations, actions = ObservationCodec(model.observation_space), action_codec(model.action_space)
     masks = MaskCodec(actions, model.mask_layout) if isinstance(actions, Choices) else None
     episodes = [_decode(logged, f"episodes[{at}]", observations, actions, masks) for at, logged in enumerate(posted)]

@@ -12,10 +12,11 @@ from policyserve.api.problems import Reply
 from policyserve.api.queries import open_inference
 from policyserve.api.queries.policy_cache import Served
 from policyserve.api.queries.rendering import ActAnswer, QuantilesAnswer
-from policyserve.api.service import Service
+from policyserve.api.side_work import SideWork
 from policyserve.policy.answers import feeds_for
 from policyserve.policy.file import PolicyMetadata, Signature
 from policyserve.policy.query import Query, QueryLimits, parse_query
+from policyserve.runtime.settings import Settings
 
 Answer: TypeAlias = ActAnswer | QuantilesAnswer | open_inference.InferenceAnswer
 """A reply in the making: `add` takes the policy's outputs for each part of its `query`, and `finish` gives it."""
@@ -58,10 +59,9 @@ def _parse(
 
 
 class QueryHandler:
-    def __init__(self, service: Service) -> None:
-        settings = service.settings
+    def __init__(self, settings: Settings, side_work: SideWork) -> None:
         self._limits = QueryLimits(settings.max_observations, settings.max_reply_numbers, settings.max_body_bytes)
-        self._side_work, self._rng = service.side_work, np.random.default_rng()
+        self._side_work, self._rng = side_work, np.random.default_rng()
 
     def read(self, route: str, served: Served, body: bytes, headers: dict[bytes, bytes]) -> Answer:
         return self._begin(route, served, _parse(served.policy, route, body, headers, self._limits))

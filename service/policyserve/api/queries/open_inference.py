@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 import orjson
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from policyserve.api.bodies import parse_json, too_large
-from policyserve.api.problems import Reply, explain
+from policyserve.api.problems import Reply
 from policyserve.api.queries import rendering
 from policyserve.api.queries.policy_cache import Served
 from policyserve.encoding.observations import Leaf
 from policyserve.errors import InvalidInput, brief
 from policyserve.policy.file import Prediction, Signature
 from policyserve.policy.query import Query, QueryLimits, attach_masks, require_distributions
+from policyserve.schema.refusals import validated
 from policyserve.schema.spaces import Array
 
 _HEADER_LENGTH = b"inference-header-content-length"
@@ -104,10 +105,7 @@ def parse(body: bytes, headers: dict[bytes, bytes], policy: Signature, limits: Q
     if headers.pop(b"content-encoding", b"identity") != b"identity":
         body = _inflate(body, limits.body_bytes)
     split = int(text_size(body, headers))
-    try:
-        request = InferenceRequest.model_validate(parse_json(body[:split]))
-    except ValidationError as error:
-        raise InvalidInput(explain([cause | {"loc": ("body", *cause["loc"])} for cause in error.errors()])) from None
+    request = validated(InferenceRequest, parse_json(body[:split]))
 
     offered = {leaf.name: leaf for leaf in output_leaves(policy)}
     by_default = bool(request.parameter("binary_data_output"))

@@ -15,12 +15,13 @@ from policyserve.policy.answers import Distributions, choose, describe
 from policyserve.policy.file import Prediction
 from policyserve.policy.query import Query
 from policyserve.policy.statistics import midpoints
+from policyserve.schema.queries import STATISTICS
 from policyserve.schema.spaces import Array
 
 JSON = ((b"content-type", b"application/json"),)
 
 # A place for its value follows each key. The first also closes the distribution before it.
-_KEYS = (b'},{"action":', b',"quantiles":[', b'"mean":', b',"std":', b',"value_at_risk":', b',"cvar":')
+_KEYS = (b'},{"action":', b',"quantiles":[', b'"mean":', *(b',"%b":' % name.encode() for name in STATISTICS[2:]))
 _DISTRIBUTION = [piece for key in _KEYS for piece in (key, b"")]
 _NEXT_RESULT = b"}]},{"
 
@@ -52,7 +53,7 @@ def _items(array: Array) -> list[bytes]:
 def _results(found: Distributions) -> bytes:
     """Each observation's `action` and `distributions`, led by the text that ends the result before it."""
     batch, judged = found.mean.shape
-    columns = (found.actions, found.quantiles, found.mean, found.std, found.value_at_risk, found.cvar)
+    columns = (found.actions, *(getattr(found, name) for name in STATISTICS))
     if found.allowed is None:
         actions, quantiles, *statistics = (column.reshape(-1, *column.shape[2:]) for column in columns)
         firsts = list(range(0, batch * judged, judged))

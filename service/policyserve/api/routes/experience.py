@@ -38,7 +38,7 @@ class Deleted(BaseModel):
     deleted: int
 
 
-@router.post("", openapi_extra=documented_body("ExperiencePost", {"one step": _EXAMPLE}))
+@router.post("", openapi_extra=documented_body(intake.ExperiencePost, {"one step": _EXAMPLE}))
 async def post_experience(name: ModelName, request: Request, service: ServiceDependency) -> Stored:
     """Stores every episode or none, and answers once they are on disk."""
     return await service.side_work.run(intake.store, service.settings.registry_url, name, await request.body())

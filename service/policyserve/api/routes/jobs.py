@@ -15,7 +15,8 @@ from policyserve.api.service import Service, ServiceDependency
 from policyserve.errors import Conflict, InvalidInput, StorageFailure, brief
 from policyserve.registry import jobs, trainers
 from policyserve.runtime.snapshots import SnapshotStore
-from policyserve.schema.job_spec import NAME_PATTERN, EnvironmentSteps, JobSpec, JobState
+from policyserve.schema.job_spec import EnvironmentSteps, JobSpec, JobState
+from policyserve.schema.refusals import NAME_PATTERN
 from policyserve.schema.responses import ENDED, Job, Metric, Page
 from policyserve.schema.spaces import Count, Value
 

@@ -15,7 +15,8 @@ from policyserve.encoding.masks import find_observed_mask
 from policyserve.encoding.observations import ObservationCodec
 from policyserve.policy.calibration import episode_rows
 from policyserve.registry import aliases, models, versions
-from policyserve.schema.job_spec import NAME_PATTERN, Name
+from policyserve.schema.job_spec import Name
+from policyserve.schema.refusals import NAME_PATTERN
 from policyserve.schema.responses import Alias, EpisodeStep, Model, Page, Version
 from policyserve.schema.spaces import LARGEST_COUNT, MOST_VALUES, Count, Space, Value
 

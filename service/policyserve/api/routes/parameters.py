@@ -3,16 +3,20 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Query, Request
+from pydantic import BaseModel
 
 from policyserve.api.bodies import JsonRoute
 from policyserve.api.problems import documented
 from policyserve.errors import InvalidInput, brief
-from policyserve.schema.job_spec import NAME_PATTERN
+from policyserve.schema.refusals import NAME_PATTERN
 
 LARGEST_ID = 2**63 - 1
 ModelName = Annotated[str, Path(pattern=NAME_PATTERN, examples=["cartpole-v1"])]
 Selector = Annotated[
     str, Path(pattern=NAME_PATTERN, description="A number, best, latest or an alias", examples=["best"])
+]
+Reference = Annotated[
+    str, Path(description="name, name@7, name@best, name@latest or name@ALIAS", examples=["cartpole-v1"])
 ]
 AliasName = Annotated[str, Path(pattern=NAME_PATTERN, examples=["production"])]
 Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -35,10 +39,10 @@ def router(prefix: str, tag: str) -> APIRouter:
     )
 
 
-def documented_body(schema: str, examples: dict[str, Any]) -> dict[str, Any]:
+def documented_body(schema: type[BaseModel], examples: dict[str, Any]) -> dict[str, Any]:
     """For a route that reads its own body. `app` adds the named schema to the document."""
     media = {
-        "schema": {"$ref": f"#/components/schemas/{schema}"},
+        "schema": {"$ref": f"#/components/schemas/{schema.__name__}"},
         "examples": {k: {"value": v} for k, v in examples.items()},
     }
     return {"requestBody": {"required": True, "content": {"application/json": media}}}

@@ -1,0 +1,69 @@
+"""The contract of `act` and `quantiles`. Requests are validated by these classes, and /docs shows them."""
+
+from typing import Any
+
+from policyserve.schema.responses import View
+from policyserve.schema.spaces import Share, Value
+
+
+class Risk(Value):
+    alpha: Share
+    """Choose the action with the best mean over this worst share of its outcomes."""
+
+
+class ActRequest(Value):
+    observation: Any = None
+    """In the environment's own units and shapes. Send this or `observations`."""
+    observations: list[Any] | None = None
+    action_mask: list[Any] | None = None
+    """QR-DQN: true or 1 for each allowed action."""
+    action_masks: list[Any] | None = None
+    explore: Share | None = None
+    """QR-DQN: the chance of a random action. DDPG: noise, as a share of the action range."""
+    risk: Risk | None = None
+
+
+class QuantilesRequest(ActRequest):
+    alpha: Share | None = None
+    """The tail for `value_at_risk` and `cvar`: 0.1 by default, and at least 1/N."""
+    candidate_actions: list[Any] | None = None
+    """DDPG: actions to judge at every observation, instead of the policy's own."""
+
+
+class ActReply(View):
+    model: str
+    version: int
+    action: Any = None
+    actions: list[Any] | None = None
+
+
+class Distribution(View):
+    action: Any
+    quantiles: list[float]
+    """Sorted locations of the discounted return, at `taus`."""
+    mean: float
+    std: float
+    value_at_risk: float
+    """The lower `alpha`-quantile: higher is better."""
+    cvar: float
+
+
+class Result(View):
+    action: Any
+    distributions: list[Distribution]
+
+
+class QuantilesReply(View):
+    model: str
+    version: int
+    gamma: float
+    alpha: float
+    taus: list[float]
+    settled: bool
+    action: Any = None
+    distributions: list[Distribution] | None = None
+    results: list[Result] | None = None
+
+
+STATISTICS = tuple(Distribution.model_fields)[1:]
+"""A distribution's figures, in the order in which they are written."""
