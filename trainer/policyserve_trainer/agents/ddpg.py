@@ -35,8 +35,8 @@ class Ddpg(Stateful):
         actor, critic, config = self.actor, self.critic, self._config
         x, x_next = self.encoder(batch.observations), self.encoder.target(batch.next_observations)  # (batch, features)
 
-        # Step the critic on ½ (y - Q(x, u))², where u is the stored action and y = r + d · Q̄(x', π̄(x')).
-        # d is gamma, or 0 after a termination. A quantile critic fits y's distribution, as in QR-DQN.
+        # Step the critic on ½ (y - Q(x, u))², where y = r + d · Q̄(x', π̄(x')). A quantile critic uses QR-DQN's loss.
+        # The batch has u, r and d. With n-step returns, r sums n rewards and d is gamma^n; d is 0 after a termination.
         u_next = np.tanh(actor.target(x_next))  # (batch, dimensions)
         critic.fit(x, batch, critic.target(x_next, u_next), self.encoder)
 
@@ -46,10 +46,10 @@ class Ddpg(Stateful):
         ascent = critic.gradient_to_action(x, u)
         if config.imitation:
             ascent = _with_cloning(ascent, batch.actions - u, config.imitation)
-        # The penalty is on before_tanh² / 2. It is not in the paper.
+        # The loss's gradient at before_tanh, where 1 - u² is tanh's slope. The paper has no penalty on before_tanh².
         actor.descend((config.saturation_penalty * before_tanh - ascent * (1 - u * u)) / len(x))
 
-        # θ̄ ← τ θ + (1 - τ) θ̄
+        # θ̄ ← τ θ + (1 - τ) θ̄, for the weights θ of each network
         critic.network.move_target()
         actor.move_target()
 

@@ -34,14 +34,14 @@ class QrDqn(Stateful):
         x, x_next = self.encoder(batch.observations), self.encoder.target(batch.next_observations)  # (batch, features)
 
         # a* = arg max Q̄(x', ·), one action for all quantiles. Double Q-learning takes the arg max of Q instead.
-        theta_next = critic.target_for_each_action(x_next)  # (batch, actions, N)
+        theta_next = critic.target_for_each_action(x_next)  # (batch, actions, N), or N + 1 with the mean
         a_star = critic.best_action(critic.for_each_action(x_next) if config.double_q else theta_next, batch.next_masks)
 
-        # The targets are y_j = r + d · θ̄_j(x', a*), where d is gamma, or 0 after a termination.
-        # For the stored action a, the errors are e = y_j - θ_i(x, a).
-        # Step on the sum over i of the mean over j of |τ_i - [e < 0]| · Huber_κ(e) / κ.
+        # The batch has a, r and d. With n-step returns, r sums n rewards and d is gamma^n; d is 0 after a termination.
+        # The targets are y_j = r + d · θ̄_j(x', a*), and the errors are e = y_j - θ_i(x, a).
+        # Step on the sum over i of the mean over j of |τ_i - [e < 0]| · Huber_κ(e) / κ. The paper has no division by κ.
         # `imitation` is for logs: it adds a penalty on the actions that they lack.
         critic.fit(x, batch, theta_next[np.arange(len(x)), a_star], self.encoder, conservatism=config.imitation)
 
-        # θ̄ ← τ θ + (1 - τ) θ̄ after every `target_every` updates. The paper's copy is τ = 1.
+        # After every `target_every` updates, the target's weights move `tau` of the way. The paper's copy is `tau` 1.
         critic.network.move_target()
