@@ -55,7 +55,9 @@ def test_from_training_to_an_exported_file(service, run, tmp_path):
 
 def test_ctrl_c_leaves_the_job_running_and_says_how_to_stop_it(service, run):
     command = [COMMAND, "train", "CartPole-v1", "--model=left", "--steps=1000000", "--seed=0", *SMALL]
-    with subprocess.Popen(command, env=variables(url=service.url), stderr=subprocess.PIPE, text=True) as process:
+    # A suite that was started in the background ignores Ctrl-C, and its children would inherit that.
+    options = {"stderr": subprocess.PIPE, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, env=variables(url=service.url), text=True, **options) as process:
         job = int(process.stderr.readline().split()[2].rstrip(","))
         service.wait(job, lambda job: job["step"])
         process.send_signal(signal.SIGINT)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from policyserve.client.transport import to_json
 from policyserve.encoding.observations import ObservationCodec
 from policyserve.errors import InvalidInput
+from policyserve.schema.gymnasium_spaces import describe_observations
 from policyserve.schema.spaces import parse_space
-from policyserve_trainer.environments.task import describe_space
 from tests.support.environments import Nested
 
 SHAPES = st.lists(st.integers(1, 3), max_size=3).map(tuple)
@@ -47,7 +47,7 @@ def decode(codec, values):
 @given(SPACES, st.integers(1, 70))
 def test_training_and_serving_encode_an_observation_alike(space: gymnasium.Space, count):
     space.seed(0)
-    described = describe_space(space)
+    described = describe_observations(space)
     codec = ObservationCodec(parse_space(orjson.loads(described.model_dump_json())))
     assert codec.space == described
     samples, rows = [space.sample() for _ in range(count)], np.empty((count, codec.width))
@@ -60,7 +60,7 @@ def test_training_and_serving_encode_an_observation_alike(space: gymnasium.Space
 
 @given(SPACES, JSON)
 def test_any_json_is_decoded_or_refused(space, value):
-    codec = ObservationCodec(describe_space(space))
+    codec = ObservationCodec(describe_observations(space))
     try:
         rows = codec.to_rows(codec.decode([value], lambda _: "observation"))
     except InvalidInput as error:
@@ -84,11 +84,11 @@ def test_any_json_is_decoded_or_refused(space, value):
     ],
 )
 def test_an_error_names_the_field_what_was_expected_and_what_came(change, message):
-    codec = ObservationCodec(describe_space(Nested.observation_space))
+    codec = ObservationCodec(describe_observations(Nested.observation_space))
     with pytest.raises(InvalidInput, match=message):
         decode(codec, [codec.example(), codec.example() | change])
 
 
 def test_a_declared_box_equals_gymnasiums():
     declared = parse_space({"type": "box", "low": [0.1, None], "high": 5})
-    assert declared == describe_space(spaces.Box(np.float32([0.1, -np.inf]), np.float32([5, 5])))
+    assert declared == describe_observations(spaces.Box(np.float32([0.1, -np.inf]), np.float32([5, 5])))

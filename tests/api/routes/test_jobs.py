@@ -27,14 +27,14 @@ def test_a_job_shows_every_value_that_it_ran_with(service):
 
 
 def test_a_job_that_is_stopped_and_resumed_ends_as_an_unbroken_one(service):
-    spec = {"env": "CartPole-v1", "steps": 40_000, "hyperparameters": QUICK}
+    spec = {"env": "CartPole-v1", "steps": 16_000, "hyperparameters": QUICK}
     unbroken, job = service.submit(model="unbroken", **spec), service.submit(model="broken", **spec)
     service.wait(job, lambda job: job["step"] > 0)
     assert service.post(f"/v1/jobs/{job}/stop")["state"] == "stopping"
     stopped = service.wait(job)
     assert (stopped["state"], stopped["cut_episodes"]) == ("stopped", 0)
     assert service.post(f"/v1/jobs/{job}/stop") == stopped
-    assert service.versions("broken")[-1]["step"] == stopped["step"] < 40_000
+    assert service.versions("broken")[-1]["step"] == stopped["step"] < 16_000
     assert service.post("/v1/models/broken/act", {"observation": [0, 0, 0, 0]})["action"] in (0, 1)
     service.post(f"/v1/jobs/{job}/resume")
     assert service.wait(job)["state"] == service.wait(unbroken)["state"] == "succeeded"

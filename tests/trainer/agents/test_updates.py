@@ -26,10 +26,11 @@ SMALL = {
 }
 
 
-@pytest.fixture(params=[False, True], ids=["MKL", "oneDNN"])
+@pytest.fixture(params=["loops", "MKL", "oneDNN"])
 def either_library(request, monkeypatch):
-    """The processor decides which one multiplies, and oneDNN is reached through a private operator."""
-    monkeypatch.setattr(products, "_mkl_is_held_back", lambda: request.param)
+    """The size and the processor decide which one multiplies, and oneDNN is reached through a private operator."""
+    monkeypatch.setattr(products, "_mkl_is_held_back", lambda: request.param == "oneDNN")
+    monkeypatch.setattr(products, "_LOOP_UP_TO", 10**9 * (request.param == "loops"))
     monkeypatch.setattr(products, "_ONEDNN_FROM", 0)
 
 

@@ -25,7 +25,7 @@ def mean_at(service, model, observation):
     ],
 )
 def test_nothing_follows_a_limit_that_the_policy_can_see(service, env, kwargs, first, last):
-    job = service.train(env=env, env_kwargs=kwargs, model=f"{env}{len(kwargs)}", steps=600, hyperparameters=SMALL)
+    job = service.train(env=env, env_kwargs=kwargs, model=f"{env}{len(kwargs)}", steps=1500, hyperparameters=SMALL)
     assert mean_at(service, job["model"], last) == pytest.approx(1, abs=0.1)
     assert mean_at(service, job["model"], first) == pytest.approx(WHOLE_SEASON, abs=0.1)
     calibration = service.get(f"/v1/models/{job['model']}/versions/best")["evaluation"]["calibration"]

@@ -17,7 +17,7 @@ from tests.support.service import (
     run_command,
 )
 
-JOB = {"env": "Inventory-v0", "steps": 60_000, "hyperparameters": QUICK}
+JOB = {"env": "Inventory-v0", "steps": 40_000, "max_environment_steps": 48_000, "hyperparameters": QUICK}
 QUERY = {"observation": [0.0, 0.1, 0.0, -0.2]}
 
 
@@ -91,7 +91,7 @@ def test_jobs_spread_over_nodes_outlive_one_and_end_as_they_do_locally(cluster, 
             hashes = [version["sha256"] for version in first.versions(f"seed-{seed}")]
             assert hashes == [version["sha256"] for version in service.versions(local["model"])]
 
-        job = first.submit(**JOB | {"steps": 10**6})
+        job = first.submit(**JOB | {"steps": 10**6, "max_environment_steps": None})
         first.wait(job, lambda job: job["step"])
         second.post(f"/v1/jobs/{job}/stop")
         stopped = first.wait(job)

@@ -39,7 +39,8 @@ def locked(service):
 
 
 def test_a_job_survives_every_kind_of_death_and_ends_with_the_same_file(own):
-    job = own.submit(model="battered", **JOB)
+    spec = JOB | {"max_environment_steps": 72_000}
+    job = own.submit(model="battered", **spec)
     advanced(own, job)
     own.job_processes()[0].kill()
     advanced(own, job)
@@ -57,7 +58,7 @@ def test_a_job_survives_every_kind_of_death_and_ends_with_the_same_file(own):
 
     own.kill()
     own.start()
-    own.train(model="unbroken", **JOB)
+    own.train(model="unbroken", **spec)
     assert own.wait(job)["state"] == "succeeded"
     assert [v["sha256"] for v in own.versions("battered")] == [v["sha256"] for v in own.versions("unbroken")]
     assert [len(list(folder.iterdir())) for folder in own.home.glob("snapshots/*")] == [1, 1]

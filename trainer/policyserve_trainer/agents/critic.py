@@ -9,7 +9,7 @@ from policyserve.schema.hyperparameters import Hyperparameters
 from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.losses import add_cross_entropy_gradient, bellman_targets, best_heads, critic_gradient
 from policyserve_trainer.agents.replay import Batch
-from policyserve_trainer.agents.return_scale import ReturnScale
+from policyserve_trainer.agents.return_scale import ReturnScale, standardise
 from policyserve_trainer.networks.encoders import Encoder
 from policyserve_trainer.networks.mlp import Mlp
 from policyserve_trainer.networks.optimiser import Network
@@ -35,6 +35,7 @@ class Critic(Stateful):
         self.width = self.quantiles + (self._mean_weight > 0)
         self.mean_from = self.quantiles if self._mean_weight > 0 else 0
         """The mean is the average of the columns from this one on."""
+        self._share_of_mean = (np.arange(self.width) >= self.mean_from) / np.float32(self.width - self.mean_from)
         sizes = [features + self._action_inputs, *config.hidden_sizes, self.heads * self.width]
         # Zero is the one first prediction that is the same in all units.
         online = Mlp(sizes, config.layer_norm).initialised(rng, last_bound=0.0 if config.normalise else 3e-3)
@@ -64,8 +65,7 @@ class Critic(Stateful):
         """(batch, dimensions): how each predicted mean changes with its continuous action."""
         online = self.network.online
         online(x, actions)
-        online.output_gradient[:] = 0
-        online.output_gradient[:, self.mean_from :] = 1 / (self.width - self.mean_from)
+        online.output_gradient[:] = self._share_of_mean
         return online.backward_to_inputs()[:, x.shape[1] :]
 
     def fit(
@@ -100,6 +100,5 @@ class Critic(Stateful):
         targets, mean, square = bellman_targets(following, returns, batch.discounts, units.shift, units.scale)
         if normalise:
             units.adapt(mean, square, (self.network.online, self.network.target))
-            targets -= units.shift
-            targets /= units.scale
+            standardise(targets, units.shift, units.scale)
         return targets

@@ -28,7 +28,7 @@ class ReturnScale(Stateful):
     def express(self, returns: Array) -> Array:
         """With the same digits whatever the rewards' units, as the normaliser does for observations."""
         self.unit = self.unit or math.frexp(np.abs(returns).max())[0]
-        return (returns / (self.unit or 1)).astype(np.float32).astype(np.float64)
+        return _rounded_quotients(returns, self.unit or 1.0)
 
     def in_own_units(self) -> tuple[float, float]:
         """The shift and the scale that give the environment's returns."""
@@ -46,6 +46,18 @@ class ReturnScale(Stateful):
         for network in networks:
             _rescale(*network.layers[-1], self.scale / scale, (self.shift - self.mean) / scale)
         self.shift, self.scale = self.mean, scale
+
+
+@kernel
+def _rounded_quotients(returns: Array, unit: float) -> Array:
+    return (returns / unit).astype(np.float32).astype(np.float64)
+
+
+@kernel
+def standardise(targets: Array, shift: float, scale: float) -> None:
+    flat = targets.reshape(-1)
+    for i in range(len(flat)):
+        flat[i] = (flat[i] - np.float32(shift)) / np.float32(scale)
 
 
 @kernel

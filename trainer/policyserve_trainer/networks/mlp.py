@@ -42,7 +42,10 @@ class Mlp(Stateful):
         """The outputs for these inputs, side by side. They are valid until the next call with as many rows."""
         rows = len(inputs[0])
         self._last = run = self._passes.get(rows) or self._passes.setdefault(rows, _Pass(self, rows))
-        np.concatenate(inputs, axis=1, out=run.inputs)
+        if len(inputs) == 1:
+            run.inputs[...] = inputs[0]
+        else:
+            np.concatenate(inputs, axis=1, out=run.inputs)
         for step in run.forward:
             step()
         return run.outputs
