@@ -1,7 +1,7 @@
 """Filling a registry without training."""
 
-from policyserve.policy.file import PolicyMetadata
-from policyserve.registry import jobs, leases, versions
+from policyserve.policy.file import Checkpoint, PolicyMetadata
+from policyserve.registry import jobs, leases
 from policyserve.schema.job_spec import JobSpec
 from policyserve.schema.reports import Calibration, Evaluation
 from policyserve.schema.spaces import Box, Discrete
@@ -35,7 +35,7 @@ def version(step, score=None, policy=b"policy", standard_error=0, standing="cont
         if score is None
         else Evaluation(**scores, standard_error=standard_error, std_return=0, episodes=10, calibration=_CALIBRATION)
     )
-    return versions.NewVersion(step, policy, _METADATA, b"weights", None, evaluation, None, standing)
+    return Checkpoint(step, policy, _METADATA, b"weights", None, evaluation, None, standing)
 
 
 def finished(database, scores, model="m", task="task"):

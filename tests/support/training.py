@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import tests.support.environments  # noqa: F401
 from policyserve.client.local import LocalPolicy
+from policyserve.policy.file import Checkpoint
 from policyserve.schema.job_spec import JobSpec
 from policyserve_trainer.control import Control
 from policyserve_trainer.training import loop
 from policyserve_trainer.training.build import Limits, build_job
-from policyserve_trainer.training.events import Checkpoint, Outcome
+from policyserve_trainer.training.events import Outcome
 from policyserve_trainer.training.run import Run
 
 

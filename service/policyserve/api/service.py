@@ -17,7 +17,7 @@ from policyserve.api.queries.handler import QueryHandler
 from policyserve.api.queries.policy_cache import PolicyCache
 from policyserve.api.side_work import SideWork
 from policyserve.errors import Unavailable
-from policyserve.registry import trainers, version_numbers
+from policyserve.registry import trainers, versions
 from policyserve.registry.database import RESERVE_BYTES, Database
 from policyserve.runtime.settings import Settings
 
@@ -32,7 +32,7 @@ class Service:
         self.database = Database(settings.registry_url)
         self.policies = PolicyCache(self.database, settings.policy_cache_bytes)
         self.metrics = RequestMetrics(
-            run_folder / f"worker-{worker}.json", functools.partial(version_numbers.existing, self.database)
+            run_folder / f"worker-{worker}.json", functools.partial(versions.existing_of, self.database)
         )
         self.side_work = SideWork()
         self.queries = QueryHandler(settings, self.side_work)

@@ -1,5 +1,6 @@
 """A policy file, loaded and ready to run."""
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from policyserve.encoding.masks import MaskCodec, find_observed_mask
 from policyserve.encoding.observations import Feeds, ObservationCodec
 from policyserve.errors import Conflict
 from policyserve.policy.runtime import open_session
+from policyserve.schema.reports import Estimate, Evaluation, Standing
 from policyserve.schema.spaces import Array, MaskLayout, Space, Value
 
 FORMAT = 2
@@ -34,6 +36,20 @@ class PolicyMetadata(Value):
     observes_mask: bool = False
     """Whether the policy keeps to the mask in `observation["action_mask"]`."""
     deadline: Deadline | None = None
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A version that a job hands to the registry."""
+
+    step: int
+    file: bytes
+    metadata: PolicyMetadata
+    weights: bytes
+    episode: bytes | None
+    evaluation: Evaluation | None
+    estimate: Estimate | None
+    standing: Standing = "contender"
 
 
 class Prediction(NamedTuple):

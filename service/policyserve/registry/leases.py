@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
+from policyserve.policy.file import Checkpoint
 from policyserve.registry import models, versions
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database
@@ -123,7 +124,7 @@ def start(
             models.touch(connection, model, environment=known)
 
 
-def register(database: Database, lease: Lease, new: versions.NewVersion) -> int:
+def register(database: Database, lease: Lease, new: Checkpoint) -> int:
     with database.write() as connection:
         row = _hold(connection, lease)
         score = Mean(new.evaluation.mean_return, new.evaluation.standard_error) if new.evaluation else None

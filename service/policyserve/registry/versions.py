@@ -1,17 +1,15 @@
 """Versions: registered once, never changed, and ranked within the newest task."""
 
 import hashlib
-from dataclasses import dataclass
 from typing import Literal
 
 import sqlalchemy as sa
 
 from policyserve.errors import Conflict, NotFound
-from policyserve.policy.file import PolicyMetadata
+from policyserve.policy.file import Checkpoint
 from policyserve.registry import models
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
-from policyserve.schema.reports import Estimate, Evaluation, Standing
 from policyserve.schema.responses import Page, Version
 
 _RANKED = (
@@ -22,19 +20,7 @@ _RANKED = (
 )
 
 
-@dataclass(frozen=True)
-class NewVersion:
-    step: int
-    policy: bytes
-    metadata: PolicyMetadata
-    weights: bytes
-    episode: bytes | None
-    evaluation: Evaluation | None
-    estimate: Estimate | None
-    standing: Standing = "contender"
-
-
-def add(connection: sa.Connection, model: str, job: int, task: str | None, new: NewVersion, leads_job: bool) -> int:
+def add(connection: sa.Connection, model: str, job: int, task: str | None, new: Checkpoint, leads_job: bool) -> int:
     """Gives the version's number. A job that repeats itself, after a restart or a lost commit, gets the same one."""
     number = _insert(connection, model, job, task, new)
     if leads_job:
@@ -43,8 +29,8 @@ def add(connection: sa.Connection, model: str, job: int, task: str | None, new: 
     return number
 
 
-def _insert(connection: sa.Connection, model: str, job: int, task: str | None, new: NewVersion) -> int:
-    sha256 = hashlib.sha256(new.policy).hexdigest()
+def _insert(connection: sa.Connection, model: str, job: int, task: str | None, new: Checkpoint) -> int:
+    sha256 = hashlib.sha256(new.file).hexdigest()
     mean_return = new.evaluation.mean_return if new.evaluation else None
     same = sa.select(t.versions.c.version).filter_by(model=model, job=job, task=task, step=new.step, sha256=sha256)
     if number := connection.execute(same.filter_by(mean_return=mean_return)).scalar():
@@ -66,7 +52,7 @@ def _insert(connection: sa.Connection, model: str, job: int, task: str | None, n
             **new.metadata.model_dump(include={"gamma", "quantiles", "requires_mask", "settled"}),
         )
     )
-    files = {"policy": new.policy, "weights": new.weights, "episode": new.episode}
+    files = {"policy": new.file, "weights": new.weights, "episode": new.episode}
     connection.execute(t.version_files.insert().values(model=model, version=number, **files))
     models.touch(connection, model, last_version=number)
     return int(number)
@@ -105,6 +91,18 @@ def get(database: Database, model: str, selector: str) -> Version:
 def existing(connection: sa.Connection, model: str, numbers: list[int]) -> set[int]:
     c = t.versions.c
     return set(connection.scalars(sa.select(c.version).where(c.model == model, c.version.in_(numbers))))
+
+
+def numbers(database: Database, model: str) -> list[int]:
+    with database.read() as connection:
+        return sorted(connection.scalars(sa.select(t.versions.c.version).filter_by(model=model)))
+
+
+def existing_of(database: Database, versions: set[tuple[str, int]]) -> set[tuple[str, int]]:
+    c, models, numbers = t.versions.c, {model for model, _ in versions}, {number for _, number in versions}
+    with database.read() as connection:
+        rows = connection.execute(sa.select(c.model, c.version).where(c.model.in_(models), c.version.in_(numbers)))
+        return versions & {(row.model, row.version) for row in rows}
 
 
 def page(

@@ -54,14 +54,11 @@ def describe_space(space: Any, name: str) -> spaces.Space:
 
 def _with_text_keys(parts: dict[Any, spaces.Space], name: str) -> dict[str, spaces.Space]:
     """JSON's keys are text, so the key 7 is sent as "7"."""
-    named = {key if isinstance(key, str) else str(int(key)): parts[key] for key in parts if _is_key(key)}
+    keys = [key for key in parts if isinstance(key, str | int | np.integer)]
+    named = {key if isinstance(key, str) else str(int(key)): parts[key] for key in keys}
     if len(named) < len(parts):
         raise InvalidInput(f"{name} has the keys {list(parts)!s:.200}: expected text or integers that read differently")
     return named
-
-
-def _is_key(key: object) -> bool:
-    return isinstance(key, str | int | np.integer)
 
 
 def describe_observations(space: Any) -> spaces.Space:

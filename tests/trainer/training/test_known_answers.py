@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from policyserve_trainer.training.events import Checkpoint
+from policyserve.policy.file import Checkpoint
 from tests.support.training import train
 from tests.support.truth import acting, policy_error, scores
 

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 
+from policyserve.encoding.episodes import Episode
 from policyserve.errors import InvalidInput
+from policyserve.policy.file import Checkpoint
+from policyserve.schema.responses import Metric
 from policyserve_trainer.training import archive, loop
 from policyserve_trainer.training.build import Limits
-from policyserve_trainer.training.events import Checkpoint, Outcome, Point, Progress, Snapshot
+from policyserve_trainer.training.events import Outcome, Progress, Snapshot
 from tests.support.service import QUICK
 from tests.support.training import build, train
 
@@ -39,7 +42,7 @@ def test_an_observation_that_is_changed_in_place_is_copied():
     batch = run.run.source.replay.transitions(np.arange(6), 1, 1.0)
     assert batch.observations[:, 0].tolist() == [0, 1, 2, 0, 1, 2]
     assert batch.next_observations[:, 0].tolist() == [1, 2, 3, 1, 2, 3]
-    assert run.last.episode.observations[:4, 0].tolist() == [0, 1, 2, 3]
+    assert Episode.unpack(run.last.episode).observations[:4, 0].tolist() == [0, 1, 2, 3]
 
 
 def test_evaluation_is_capped_without_a_time_limit():
@@ -50,7 +53,7 @@ def test_a_score_that_fresh_seeds_refute_neither_ends_the_job_nor_is_reported():
     evaluation = {"every": 400, "episodes": 1}
     run = train("Lucky-v0", steps=1200, hyperparameters=QUICK, evaluation=evaluation, target_return=0.5)
     assert (run.run.step, run.outcome.target_reached, run.outcome.test_return.value) == (1200, False, 0)
-    assert [point.evaluation_return for point in run.of(Point)].count(1) == 3
+    assert [point.evaluation_return for point in run.of(Metric)].count(1) == 3
     assert [checkpoint.evaluation.mean_return for checkpoint in run.of(Checkpoint)] == [pytest.approx(1 / 11), 0]
 
 
@@ -61,7 +64,7 @@ def test_a_stop_cuts_an_episode_that_will_not_end_and_records_it():
         if isinstance(event, Progress) and not training.control.stopping:
             training.control.stop(wants_version=True)
             training.control.allow(0)
-    assert [type(event) for event in events if not isinstance(event, Progress | Point)] == [
+    assert [type(event) for event in events if not isinstance(event, Progress | Metric)] == [
         Snapshot,
         Checkpoint,
         Outcome,

@@ -9,9 +9,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from policyserve.policy.file import Checkpoint
 from policyserve.registry.leases import Ending, storable
-from policyserve.registry.versions import NewVersion
-from policyserve_trainer.training.events import Point, Progress
+from policyserve.schema.responses import Metric
+from policyserve_trainer.training.events import Progress
 
 
 class Report(BaseModel):
@@ -21,7 +22,7 @@ class Report(BaseModel):
 
     progress: dict[str, Any] | None = None
     point: dict[str, Any] | None = None
-    version: NewVersion | None = None
+    version: Checkpoint | None = None
     snapshot: dict[str, Any] | None = None
     """Points at a snapshot that has been written."""
     ending: Ending | None = None
@@ -38,10 +39,10 @@ class Reporter:
         self._progress = progress
         threading.Thread(target=self._run, name="reporter", daemon=True).start()
 
-    def add_point(self, point: Point) -> None:
-        self._send(Report(point=dataclasses.asdict(point)))
+    def add_point(self, point: Metric) -> None:
+        self._send(Report(point=point.model_dump()))
 
-    def add_version(self, version: NewVersion) -> None:
+    def add_version(self, version: Checkpoint) -> None:
         self._send(Report(version=version))
 
     def add_snapshot(self, pointer: dict[str, Any]) -> None:

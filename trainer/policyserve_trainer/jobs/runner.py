@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from functools import partial
 
 from policyserve.errors import Conflict, NotFound, PolicyServeError, StorageFailure
-from policyserve.registry import leases, versions
+from policyserve.policy.file import Checkpoint
+from policyserve.registry import leases
 from policyserve.registry.database import Database
 from policyserve.registry.leases import Claim, Ending, LeaseLost
 from policyserve.runtime.settings import Settings
 from policyserve.runtime.snapshots import SnapshotStore, name_for
-from policyserve.schema.hyperparameters import ARCHITECTURE
+from policyserve.schema.responses import Metric
 from policyserve_trainer.control import Control, Interrupted
 from policyserve_trainer.environments.task import import_environment_modules
 from policyserve_trainer.jobs.inputs import ResumeRefused, open_log, read_start, retry_while_away
@@ -23,7 +24,7 @@ from policyserve_trainer.jobs.reporter import Reporter
 from policyserve_trainer.state import State
 from policyserve_trainer.training import archive
 from policyserve_trainer.training.build import Build, Limits, Start, build_job
-from policyserve_trainer.training.events import Checkpoint, Outcome, Point, Snapshot
+from policyserve_trainer.training.events import Outcome, Snapshot
 from policyserve_trainer.training.loop import train
 from policyserve_trainer.training.run import Run
 
@@ -114,15 +115,14 @@ class _Job:
 
     def _train(self, run: Run) -> Ending:
         reporter = self._reporter
-        architecture = run.factory.config.model_dump(include=ARCHITECTURE)
         reporter.follow(run.progress)
         try:
             for event in train(run):
                 match event:
-                    case Point():
+                    case Metric():
                         reporter.add_point(event)
                     case Checkpoint():
-                        reporter.add_version(_new_version(event, architecture))
+                        reporter.add_version(event)
                     case Snapshot():
                         self._store_snapshot(event)
                     case Outcome():
@@ -161,16 +161,3 @@ class _Job:
             self._control.stop(wants_version=True)
         else:
             self._reporter.add_snapshot({"name": name, "crc32": zlib.crc32(content)})
-
-
-def _new_version(checkpoint: Checkpoint, architecture: State) -> versions.NewVersion:
-    return versions.NewVersion(
-        step=checkpoint.step,
-        policy=checkpoint.file,
-        metadata=checkpoint.metadata,
-        weights=archive.pack(checkpoint.weights | architecture),
-        episode=checkpoint.episode.pack() if checkpoint.episode else None,
-        evaluation=checkpoint.evaluation,
-        estimate=checkpoint.estimate,
-        standing=checkpoint.standing,
-    )

@@ -5,12 +5,13 @@ import math
 from collections.abc import Generator, Iterator
 
 from policyserve.encoding.episodes import Episode
+from policyserve.policy.file import Checkpoint
 from policyserve.schema.reports import Mean
 from policyserve_trainer.agents.agent import Agent
 from policyserve_trainer.control import Interrupted
 from policyserve_trainer.environments.rollouts import overrun_for
 from policyserve_trainer.training.evaluation import Allowance, scores_of, supports_target
-from policyserve_trainer.training.events import Checkpoint, Outcome
+from policyserve_trainer.training.events import Outcome
 from policyserve_trainer.training.run import Judging, Run
 from policyserve_trainer.training.settling import settle
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from policyserve.encoding.episodes import Episode
-from policyserve.policy.file import PolicyMetadata
+from policyserve.policy.file import Checkpoint
 from policyserve.schema.job_spec import Phase, TimeLimit
-from policyserve.schema.reports import Estimate, Evaluation, Mean, Standing
+from policyserve.schema.reports import Mean
+from policyserve.schema.responses import Metric
 from policyserve_trainer.state import State
 
 
@@ -22,31 +22,6 @@ class Progress:
     evaluation_seconds: float
     settling_seconds: float
     cut_episodes: int
-
-
-@dataclass(frozen=True)
-class Point:
-    """One point of the learning curves."""
-
-    step: int
-    updates: int
-    train_seconds: float
-    loss: float | None
-    train_return: float | None
-    evaluation_return: float | None
-    evaluation_return_standard_error: float | None
-
-
-@dataclass(frozen=True)
-class Checkpoint:
-    step: int
-    file: bytes
-    metadata: PolicyMetadata
-    weights: State
-    evaluation: Evaluation | None
-    estimate: Estimate | None
-    episode: Episode | None
-    standing: Standing
 
 
 @dataclass(frozen=True)
@@ -67,4 +42,4 @@ class Outcome:
     """After a stop, the evaluation of the policy that was tested. The registry may know of a better one."""
 
 
-Event: TypeAlias = Progress | Point | Checkpoint | Snapshot | Outcome
+Event: TypeAlias = Progress | Metric | Checkpoint | Snapshot | Outcome

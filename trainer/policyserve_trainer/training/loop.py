@@ -7,12 +7,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from policyserve.schema.reports import Mean
+from policyserve.schema.responses import Metric
 from policyserve_trainer.agents.agent import copy_weights
 from policyserve_trainer.control import Interrupted
 from policyserve_trainer.training.contenders import Contender
 from policyserve_trainer.training.ending import finish, keep_work
 from policyserve_trainer.training.evaluation import Allowance, scores_of
-from policyserve_trainer.training.events import Event, Outcome, Point, Snapshot
+from policyserve_trainer.training.events import Event, Outcome, Snapshot
 from policyserve_trainer.training.run import Judging, Run
 
 _PROGRESS_SECONDS = 0.2
@@ -132,8 +133,9 @@ def _evaluate(run: Run, judging: Judging) -> list[Event]:
     return events
 
 
-def _point(run: Run, evaluation: Mean | None) -> Point:
+def _point(run: Run, evaluation: Mean | None) -> Metric:
     train_return = float(np.mean(run.source.scores)) if run.source.scores else None
     run.source.scores.clear()
     loss = run.agent.critic.loss if run.updates else None
-    return Point(run.step, run.updates, run.seconds["training"], loss, train_return, *evaluation or (None, None))
+    values = run.step, run.updates, run.seconds["training"], loss, train_return, *(evaluation or (None, None))
+    return Metric.model_validate(dict(zip(Metric.model_fields, values, strict=True)))

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol, get_args
 
 from policyserve.encoding.episodes import Episode
-from policyserve.policy.file import Policy
+from policyserve.policy.file import Checkpoint, Policy
+from policyserve.schema.hyperparameters import ARCHITECTURE
 from policyserve.schema.job_spec import Phase
 from policyserve.schema.reports import Estimate, Standing
 from policyserve_trainer.agents.agent import Agent, copy_weights
@@ -18,10 +19,11 @@ from policyserve_trainer.control import Control, Interrupted
 from policyserve_trainer.environments.simulator import Simulator
 from policyserve_trainer.networks.mlp import Mlp
 from policyserve_trainer.state import State, Stateful, under, within
+from policyserve_trainer.training import archive
 from policyserve_trainer.training.budget import Budget
 from policyserve_trainer.training.contenders import Contenders
 from policyserve_trainer.training.evaluation import Evaluator, report
-from policyserve_trainer.training.events import Checkpoint, Progress
+from policyserve_trainer.training.events import Progress
 from policyserve_trainer.training.schedule import Schedule
 
 
@@ -142,9 +144,9 @@ class Run(Stateful):
         """`played` shows how well the policy predicts its returns, and `scores` how good it is."""
         evaluation = report(policy, scores, played) if played else None
         estimate = None if self.judging else self.source.estimate(policy)
-        episode = played[0] if played else None
-        weights = copy_weights(agent)
-        return Checkpoint(self.step, policy.file, policy.metadata, weights, evaluation, estimate, episode, standing)
+        episode = played[0].pack() if played else None
+        weights = archive.pack(copy_weights(agent) | self.factory.config.model_dump(include=ARCHITECTURE))
+        return Checkpoint(self.step, policy.file, policy.metadata, weights, episode, evaluation, estimate, standing)
 
     def progress(self) -> Progress:
         """Another thread may ask at any time."""

@@ -12,7 +12,7 @@ from policyserve.api.routes.parameters import Reference, Selector, documented_bo
 from policyserve.api.routes.queries import OBSERVATION, answer
 from policyserve.api.service import Service, ServiceDependency
 from policyserve.errors import STATUS_CODES, Unavailable
-from policyserve.registry import version_numbers
+from policyserve.registry import versions
 
 
 class ProtocolError(BaseModel):
@@ -89,7 +89,7 @@ def _served(service: Service, reference: str) -> Served:
 def _metadata(service: Service, reference: str) -> ModelMetadata:
     served = _served(service, reference)
     try:
-        numbers = version_numbers.of_model(service.database, served.labels[0])
+        numbers = versions.numbers(service.database, served.labels[0])
     except Unavailable:
         # Clients read this before they query, and a loaded policy answers without the registry.
         numbers = [served.version]
