@@ -23,6 +23,8 @@ class Episode:
     """(T + 1, actions)"""
     overrun: int = 0
     """How many of the steps were run past the time limit, only to complete the returns of the earlier ones."""
+    probabilities: Array | None = None
+    """(T,): the chance with which each action was taken, or its density."""
 
     @property
     def steps(self) -> int:
@@ -48,8 +50,7 @@ class Episode:
             "rewards": self.rewards,
             "ending": np.array([self.terminated, self.overrun], np.int64),
         }
-        if self.masks is not None:
-            arrays["masks"] = self.masks
+        arrays |= {name: array for name in ("masks", "probabilities") if (array := getattr(self, name)) is not None}
         # safetensors writes an array's memory as it lies, whatever its strides.
         return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
@@ -58,7 +59,8 @@ class Episode:
         arrays = safetensors.numpy.load(packed)
         terminated, overrun = arrays["ending"].tolist()
         observations, actions, rewards = arrays["observations"], arrays["actions"], arrays["rewards"]
-        return cls(observations, actions, rewards, bool(terminated), arrays.get("masks"), overrun)
+        masks, probabilities = arrays.get("masks"), arrays.get("probabilities")
+        return cls(observations, actions, rewards, bool(terminated), masks, overrun, probabilities)
 
 
 class Deadline(Value):

@@ -10,6 +10,7 @@ from policyserve.registry import tables as t
 from policyserve.registry.database import Database
 from policyserve.registry.references import PRODUCTION
 from policyserve.schema.responses import Alias, AliasMove
+from policyserve.schema.times import timestamp
 
 _REMEMBERED_MOVES = 100
 
@@ -35,7 +36,7 @@ def _move(connection: sa.Connection, model: str, alias: str, action: str, trail:
     if trail:
         connection.execute(t.aliases.insert().values(version=trail[-1], earlier=trail[-_REMEMBERED_MOVES:-1], **key))
     version = trail[-1] if trail else None
-    connection.execute(t.alias_moves.insert().values(action=action, version=version, at=t.timestamp(), **key))
+    connection.execute(t.alias_moves.insert().values(action=action, version=version, at=timestamp(), **key))
     models.touch(connection, model, **({"promoted": True} if alias == PRODUCTION else {}))
 
 

@@ -13,6 +13,7 @@ from policyserve.errors import Conflict, NotFound, brief
 from policyserve.registry import models
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
+from policyserve.schema.job_spec import Period
 from policyserve.schema.responses import Drift, EpisodeSummary, Experience, LeftOut, Model, Page, Stored
 
 _IDS_PER_QUERY = 5000
@@ -139,19 +140,23 @@ class Extent(NamedTuple):
     last_serial: int
 
 
-def extent(database: Database, model: str, last_serial: int | None = None) -> Extent:
+def extent(connection: sa.Connection, model: str, period: Period | None, last_serial: int | None = None) -> Extent:
     """How much is stored, up to this episode. Serials are never reused, so only a deletion changes the answer."""
-    c = t.episodes.c
-    query = sa.select(sa.func.count(), sa.func.sum(c.steps), sa.func.max(c.serial)).where(c.model == model)
-    with database.read() as connection:
-        row = connection.execute(query if last_serial is None else query.where(c.serial <= last_serial)).one()
-    return Extent(*(int(total or 0) for total in row))
+    c, period = t.episodes.c, period or Period()
+    query = sa.select(sa.func.count(), sa.func.sum(c.steps), sa.func.max(c.serial))
+    query = query.where(
+        _within(model, period.since, period.until), sa.true() if last_serial is None else c.serial <= last_serial
+    )
+    return Extent(*(int(total or 0) for total in connection.execute(query).one()))
 
 
-def read_between(database: Database, model: str, after: int, last: int) -> list[tuple[int, Episode]]:
-    """The next few episodes in the order they were stored. Short reads keep SQLite's writers moving."""
-    c = t.episodes.c
-    query = sa.select(c.serial, c.arrays).where(c.model == model, c.serial > after, c.serial <= last).order_by(c.serial)
+def read_between(
+    database: Database, model: str, period: Period | None, after: int, last: int
+) -> list[tuple[int, str, Episode]]:
+    """The next few episodes as they were stored, with their ids. Short reads keep SQLite's writers moving."""
+    c, period = t.episodes.c, period or Period()
+    query = sa.select(c.serial, c.id, c.arrays).where(_within(model, period.since, period.until))
+    query = query.where(c.serial > after, c.serial <= last).order_by(c.serial).limit(_EPISODES_PER_READ)
     with database.read() as connection:
-        rows = connection.execute(query.limit(_EPISODES_PER_READ)).all()
-    return [(row.serial, Episode.unpack(row.arrays)) for row in rows]
+        rows = connection.execute(query).all()
+    return [(row.serial, row.id, Episode.unpack(row.arrays)) for row in rows]

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from policyserve.encoding.actions import action_codec
 from policyserve.errors import Conflict, InvalidInput, NotFound
-from policyserve.registry import models, versions
+from policyserve.registry import experience, models, versions
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
 from policyserve.registry.references import split_reference
@@ -19,6 +19,7 @@ from policyserve.schema.hyperparameters import given_for
 from policyserve.schema.job_spec import JobSpec
 from policyserve.schema.responses import ENDED, Job, Metric, Page
 from policyserve.schema.spaces import parse_space
+from policyserve.schema.times import timestamp
 
 
 def _view(row: sa.RowMapping) -> Job:
@@ -70,7 +71,7 @@ def submit(database: Database, spec: JobSpec, most_queued: int, idempotency_key:
             request_sha256=request,
             # Random, so that two registries, or one restored from a backup, can share a snapshot store.
             snapshot_folder=secrets.token_hex(12),
-            created_at=t.timestamp(),
+            created_at=timestamp(),
             **spec.model_dump(include={"model", "env", "init_from"}),
         )
         key = connection.execute(insert).inserted_primary_key
@@ -91,6 +92,8 @@ def _complete(connection: sa.Connection, spec: JobSpec) -> JobSpec:
         model = models.require(connection, spec.model)
         if not models.has_experience(connection, spec.model):
             raise Conflict(f"{spec.model} has no experience: POST /v1/models/{spec.model}/experience first")
+        if spec.experience and not experience.extent(connection, spec.model, spec.experience).episodes:
+            raise Conflict(f"experience: no episode of {spec.model} ended in that period")
         algorithm = action_codec(parse_space(model["action_space"])).algorithm
         if spec.algorithm not in (None, algorithm):
             raise InvalidInput(f'algorithm: the actions of {spec.model} need "{algorithm}", got "{spec.algorithm}"')
@@ -136,7 +139,7 @@ def stop(database: Database, job: int) -> Job:
         if row["state"] == "running":
             return _change(connection, job, state="stopping")
         if row["state"] == "queued":
-            return _change(connection, job, state="stopped", owner=None, before_resume=None, ended_at=t.timestamp())
+            return _change(connection, job, state="stopped", owner=None, before_resume=None, ended_at=timestamp())
         return _view(row)
 
 
@@ -191,7 +194,7 @@ def resume_verdict(database: Database, job: int) -> tuple[bool, Job]:
 
 def expire_snapshots(database: Database, age: timedelta) -> dict[int, str]:
     """Give up the snapshots of jobs that succeeded this long ago. Gives the folders that are yet to be removed."""
-    old = t.jobs.c.snapshot_kept_since < t.timestamp(datetime.now(UTC) - age)
+    old = t.jobs.c.snapshot_kept_since < timestamp(datetime.now(UTC) - age)
     with database.read() as connection:
         folders = dict(connection.execute(sa.select(t.jobs.c.id, t.jobs.c.snapshot_folder).where(old).limit(100)).all())
     if not folders:

@@ -13,6 +13,7 @@ from policyserve.registry.database import Database
 from policyserve.schema.job_spec import JobSpec
 from policyserve.schema.reports import Mean
 from policyserve.schema.spaces import Space
+from policyserve.schema.times import timestamp
 
 _MOST_TEXT = 20_000
 _NO_PROGRESS = dict.fromkeys(
@@ -103,7 +104,7 @@ def start(
     database: Database, lease: Lease, spec: JobSpec, task: str | None, observations: Space, actions: Space
 ) -> None:
     """Record the values that the job runs with, and bind its model to its spaces."""
-    started_at = sa.func.coalesce(t.jobs.c.started_at, t.timestamp())
+    started_at = sa.func.coalesce(t.jobs.c.started_at, timestamp())
     with database.write() as connection:
         values: dict[str, Any] = {
             "spec": spec.model_dump(),
@@ -161,7 +162,7 @@ def storable(text: str | None) -> str | None:
 
 def _end(connection: sa.Connection, lease: Lease, ending: Ending) -> None:
     row = _hold(connection, lease)
-    values: dict[str, Any] = {"state": ending.state, "ended_at": t.timestamp(), "before_resume": None}
+    values: dict[str, Any] = {"state": ending.state, "ended_at": timestamp(), "before_resume": None}
     values |= {"error": storable(ending.error), "traceback": storable(ending.traceback)}
     if ending.state == "refused" and row.before_resume:
         values |= {"resume_refusal": values["error"], "error": None} | row.before_resume

@@ -13,6 +13,7 @@ from policyserve.registry.database import Database, paged
 from policyserve.registry.references import Pointers
 from policyserve.schema.responses import Model, Page
 from policyserve.schema.spaces import Space, parse_space
+from policyserve.schema.times import timestamp
 
 LIVE_JOB = t.jobs.c.state.in_(("queued", "running", "stopping"))
 _NEWEST_REVISION = sa.select(sa.func.coalesce(sa.func.max(t.models.c.revision), 0))
@@ -53,7 +54,7 @@ def bind(connection: sa.Connection, name: str, observations: Space, actions: Spa
         if declared and not row["declared"]:
             touch(connection, name, declared=True)
         return False
-    fresh = spaces | {"deleted": False, "declared": declared, "promoted": False, "created_at": t.timestamp()}
+    fresh = spaces | {"deleted": False, "declared": declared, "promoted": False, "created_at": timestamp()}
     if connection.execute(sa.select(t.models.c.name).where(t.models.c.name == name)).first() is None:
         connection.execute(t.models.insert().values(name=name, revision=0, last_version=0, **fresh))
     touch(connection, name, **fresh)

@@ -1,6 +1,5 @@
 """The registry's tables. A change here needs a migration, and a test holds the two equal."""
 
-from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -16,11 +15,6 @@ metadata = sa.MetaData(
 _JSON = sa.JSON(none_as_null=True)
 # SQLite counts up only a column declared INTEGER, which holds 64 bits there.
 _SERIAL = sa.BigInteger().with_variant(sa.Integer, "sqlite")
-
-
-def timestamp(moment: datetime | None = None) -> str:
-    """Times are UTC text of one width: it sorts, and SQLite cannot drop its zone."""
-    return (moment or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def _required(name: str, kind: Any, *constraints: Any, **options: Any) -> sa.Column[Any]:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database
+from policyserve.schema.times import timestamp
 
 ANNOUNCE_SECONDS = 5
 _FORGOTTEN_AFTER = timedelta(seconds=60)
@@ -23,10 +24,10 @@ class Trainer:
 
 def announce(database: Database, trainer: Trainer, replaced: list[str]) -> None:
     """The last trainer's row stays when it goes, so that jobs can be checked and queued until the next one starts."""
-    stale = t.trainers.c.seen_at < t.timestamp(datetime.now(UTC) - _FORGOTTEN_AFTER)
+    stale = t.trainers.c.seen_at < timestamp(datetime.now(UTC) - _FORGOTTEN_AFTER)
     with database.write() as connection:
         connection.execute(t.trainers.delete().where(stale | t.trainers.c.id.in_([trainer.id, *replaced])))
-        connection.execute(t.trainers.insert().values(seen_at=t.timestamp(), **asdict(trainer)))
+        connection.execute(t.trainers.insert().values(seen_at=timestamp(), **asdict(trainer)))
 
 
 def known(database: Database) -> list[Trainer]:

@@ -11,6 +11,7 @@ from policyserve.registry import models
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
 from policyserve.schema.responses import Page, Version
+from policyserve.schema.times import timestamp
 
 _RANKED = (
     sa.select(t.versions.c.version)
@@ -48,7 +49,7 @@ def _insert(connection: sa.Connection, model: str, job: int, task: str | None, n
             ranking_return=new.evaluation and new.evaluation.cautious_return,
             evaluation=new.evaluation and new.evaluation.model_dump(),
             estimate=new.estimate and new.estimate.model_dump(),
-            created_at=t.timestamp(),
+            created_at=timestamp(),
             **new.metadata.model_dump(include={"gamma", "quantiles", "requires_mask", "settled"}),
         )
     )

@@ -10,6 +10,7 @@ from policyserve.errors import brief
 from policyserve.schema.hyperparameters import Algorithm, GivenHyperparameters, Preset
 from policyserve.schema.refusals import NAME_PATTERN
 from policyserve.schema.spaces import Count, Value
+from policyserve.schema.times import Time
 
 JobState: TypeAlias = Literal["queued", "running", "stopping", "stopped", "succeeded", "failed"]
 Phase: TypeAlias = Literal["training", "evaluating", "settling"]
@@ -66,6 +67,15 @@ class EvaluationSpec(Value):
     """The cap on an episode. By default the environment's time limit, or 1,000."""
 
 
+class Period(Value):
+    """The episodes that ended at or after `from`, and before `to`."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    since: Time | None = Field(default=None, alias="from")
+    until: Time | None = Field(default=None, alias="to")
+
+
 class JobSpec(Value):
     """A request to train."""
 
@@ -81,11 +91,13 @@ class JobSpec(Value):
     model: Name | None = None
     """By default the environment's id in lower case."""
     source: Literal["environment", "experience"] = "environment"
+    experience: Period | None = None
+    """The part of the log to learn from. By default all of it."""
     algorithm: Algorithm | None = None
     """By default the one that fits the action space."""
     preset: Preset = "default"
     steps: Count | None = None
-    """Environment steps, or updates when learning from experience. By default 100,000."""
+    """Environment steps, or updates when learning from experience. By default 100,000, or by the log's size."""
     max_environment_steps: EnvironmentSteps | None = None
     """Bounds all calls to `step`. By default three times `steps`, or the least that holds two evaluation episodes."""
     time_limit: TimeLimit | None = None
@@ -104,6 +116,8 @@ class JobSpec(Value):
             raise ValueError('env is required, for example {"env": "CartPole-v1"}')
         if self.source == "experience" and self.model is None:
             raise ValueError("model is required: it names whose experience to learn from")
+        if self.source != "experience" and self.experience is not None:
+            raise ValueError('experience: a period of the log needs "source": "experience"')
         if self.model is None and self.env is not None:
             self.model = re.sub(r"[^a-z0-9_.-]", "-", self.env.lower()).strip("_.-")[:100] or "model"
         if self.source == "environment" and self.planned_steps >= (self.max_environment_steps or math.inf):

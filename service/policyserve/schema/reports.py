@@ -58,10 +58,19 @@ class Evaluation(Value):
 
 
 class Estimate(Value):
-    """Discounted returns from the first states of logged episodes that training did not see."""
+    """A version's discounted return against that of whatever made the log, from episodes that did not choose it."""
 
-    predicted_return: float
+    predicted_return: float | None
+    """`logged_return` plus `difference`."""
     predicted_return_standard_error: float | None = None
     logged_return: float
     logged_return_standard_error: float | None = None
     episodes: int
+    """How many judged it."""
+    difference: float | None = None
+    interval: list[float] | None = None
+    """It holds the true difference with 95% confidence. Null where the log cannot tell, as the difference then is."""
+    verdict: Literal["better", "worse", "unknown"] | None = None
+    """Null for a version from release 0.1.0, whose `predicted_return` is only the policy's opinion of itself."""
+    method: str | None = None
+    reason: str | None = None

@@ -34,6 +34,7 @@ class Job(View):
     """What a running job is doing."""
     model: str
     source: Literal["environment", "experience"]
+    experience: dict[str, str | None] | None = None
     env: str | None
     env_kwargs: dict[str, Any]
     algorithm: Algorithm | None

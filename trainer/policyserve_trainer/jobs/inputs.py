@@ -10,6 +10,7 @@ from policyserve.errors import Conflict, StorageFailure, Unavailable
 from policyserve.registry import experience, models, versions
 from policyserve.registry.database import Database
 from policyserve.registry.references import split_reference
+from policyserve.schema.job_spec import JobSpec
 from policyserve_trainer.control import Control
 from policyserve_trainer.state import State
 from policyserve_trainer.training import archive
@@ -35,13 +36,18 @@ def retry_while_away(control: Control, call: Callable[[], _Result]) -> _Result:
             time.sleep(_RETRY_SECONDS)
 
 
-def open_log(database: Database, control: Control, name: str, snapshot: State | None) -> tuple[Log, State]:
+def open_log(database: Database, control: Control, spec: JobSpec, snapshot: State | None) -> tuple[Log, State]:
     """A resumed job reads what it read before, however much has been logged since.
 
     Also gives what a snapshot has to keep of the log for that.
     """
-    last = snapshot["last_episode"] if snapshot else None
-    extent = retry_while_away(control, partial(experience.extent, database, name, last))
+    name, period = str(spec.model), spec.experience
+
+    def measure() -> experience.Extent:
+        with database.read() as connection:
+            return experience.extent(connection, name, period, snapshot["last_episode"] if snapshot else None)
+
+    extent = retry_while_away(control, measure)
     kept = {"last_episode": extent.last_serial, "logged_episodes": extent.episodes}
     # A snapshot in format 1 does not have the count.
     if snapshot and any(snapshot.get(key, value) != value for key, value in kept.items()):
@@ -52,15 +58,15 @@ def open_log(database: Database, control: Control, name: str, snapshot: State | 
     if not extent.episodes:
         raise Conflict(f"the experience of {name} was deleted before this job could read it")
 
-    def read() -> list[Episode]:
-        found: list[tuple[int, Episode]] = []
-        while part := retry_while_away(
-            control, partial(experience.read_between, database, name, found[-1][0] if found else 0, extent.last_serial)
-        ):
-            found += part
+    def read() -> dict[str, Episode]:
+        found: dict[str, Episode] = {}
+        after, read_after = 0, partial(experience.read_between, database, name, period)
+        while part := retry_while_away(control, partial(read_after, after, extent.last_serial)):
+            found |= {episode_id: episode for _, episode_id, episode in part}
+            after = part[-1][0]
         if len(found) < extent.episodes:
             raise Conflict(f"episodes of {name} were deleted while this job was reading them")
-        return [episode for _, episode in found]
+        return found
 
     model = retry_while_away(control, partial(models.get, database, name))
     return Log(

@@ -75,7 +75,7 @@ class _Job:
         control.alive()
         log = start = None
         if claim.spec.source == "experience":
-            log, self._log_extent = open_log(database, control, str(claim.spec.model), snapshot)
+            log, self._log_extent = open_log(database, control, claim.spec, snapshot)
         if claim.spec.init_from is not None:
             start = Start(None, None) if snapshot else read_start(database, control, claim.spec.init_from)
         memory = settings.max_job_memory or math.inf

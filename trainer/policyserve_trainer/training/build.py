@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -40,7 +40,8 @@ class Log:
     action_space: Space
     episodes: int
     steps: int
-    read: Callable[[], Sequence[Episode]]
+    read: Callable[[], dict[str, Episode]]
+    """Gives the episodes by their ids."""
     mask_layout: MaskLayout | None = None
 
 
@@ -147,7 +148,7 @@ def _build_run(
             factory, requires_mask=simulator.masks.required, mask_layout=simulator.masks.layout
         )
     require_memory(factory, log.steps if log else steps, log.episodes if log else 0, limits.memory_bytes)
-    episodes = log.read() if log else []
+    episodes = list(log.read().values()) if log else []
     if log and not simulator:
         masked = not factory.observed_mask and any(episode.masks is not None for episode in episodes)
         factory = dataclasses.replace(factory, requires_mask=masked, mask_layout=log.mask_layout or "combinations")

@@ -18,7 +18,7 @@ def warm_up() -> None:
         {"model": "warm", "source": "experience", "steps": 1, "seed": 0, "hyperparameters": small}
     )
     for space, actions in ((Discrete(n=2), np.zeros(2, np.int64)), (Box(low=[-1, -1], high=[1, 1]), np.zeros((2, 2)))):
-        episodes = [Episode(np.eye(3, 2), actions, np.ones(2), terminated=True)]
+        episodes = {"only": Episode(np.eye(3, 2), actions, np.ones(2), terminated=True)}
         log = Log(Box(shape=[2]), space, episodes=1, steps=2, read=episodes.copy)
         for _ in train(build_job(spec, Limits(), Control(), log).run):
             pass

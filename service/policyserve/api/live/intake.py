@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import unicodedata
-from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,29 +14,19 @@ from policyserve.encoding.actions import ActionCodec, Choices, action_codec
 from policyserve.encoding.episodes import Episode
 from policyserve.encoding.masks import MaskCodec
 from policyserve.encoding.observations import Leaf, ObservationCodec
-from policyserve.errors import InvalidInput, NotFound, brief
+from policyserve.errors import InvalidInput, NotFound
 from policyserve.policy.calibration import drift_of
 from policyserve.policy.file import Policy
 from policyserve.registry import experience, models, versions
 from policyserve.registry.database import Database
-from policyserve.registry.tables import timestamp
 from policyserve.schema.refusals import EPISODE_ID_PATTERN, validated
 from policyserve.schema.responses import Stored
 from policyserve.schema.spaces import Count, Value
+from policyserve.schema.times import Time, timestamp
 
 _REWARD = Leaf.of_type("reward", (), "float64")
 
 
-def utc(text: str) -> str:
-    """A time without a zone is taken as UTC."""
-    try:
-        moment = datetime.fromisoformat(text)
-        return timestamp(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
-    except (ValueError, OverflowError):
-        raise ValueError(f"expected an ISO 8601 time such as 2027-01-01T12:00:00Z, got {brief(text)}") from None
-
-
-Time = Annotated[str, AfterValidator(utc)]
 # An accent can be saved in two ways, and either must name the same episode.
 EpisodeId = Annotated[
     str, Field(pattern=EPISODE_ID_PATTERN), AfterValidator(lambda text: unicodedata.normalize("NFC", text))
