@@ -99,6 +99,8 @@ class Hyperparameters(Value):
     """The most steps for which one random action is held."""
     imitation: Annotated[_Weight, Presets(0.0, from_log={"qrdqn": 6.0, "ddpg": 1.2})]
     """From experience: how strongly the policy is held to the logged actions."""
+    cautious: Annotated[bool, Presets(False, from_log=True)]
+    """From experience: also try policies that keep closer to the log, and stray only as far as the evidence goes."""
     settle: Annotated[bool, Presets(True, paper=False)]
     """End by fitting the distributions to the best policy."""
     settle_steps: Annotated[Count | None, Presets(None)]

@@ -18,6 +18,8 @@ class Agent(Protocol):
     policy: Network
     """The one of its `networks` that chooses actions."""
     networks: dict[str, Network]
+    imitation: float
+    """How strongly updates hold it to the stored actions. It starts as the hyperparameter."""
 
     def act(self, observation: Array, mask: Array | None) -> Array:
         """The encoded action for one raw observation, without exploration."""

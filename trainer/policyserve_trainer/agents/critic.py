@@ -1,10 +1,12 @@
 """The return estimator that QR-DQN, DDPG and settling share."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from policyserve.encoding.actions import ActionCodec, Choices
+from policyserve.policy.statistics import midpoints
 from policyserve.schema.hyperparameters import Hyperparameters
 from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.losses import add_cross_entropy_gradient, bellman_targets, best_heads, critic_gradient
@@ -17,6 +19,14 @@ from policyserve_trainer.state import Stateful
 
 # In standard deviations of the returns: actions closer than this share the conservative penalty.
 CQL_TEMPERATURE = 0.02
+
+
+class HeldOut(NamedTuple):
+    """States and actions that a critic is not fitted to, and the whole returns that followed them."""
+
+    x: Array
+    actions: Array
+    returns: Array
 
 
 class Critic(Stateful):
@@ -87,6 +97,16 @@ class Critic(Stateful):
         if encoder:
             encoder.descend(lambda: online.backward_to_inputs()[:, : x.shape[1]])
         self.network.descend()
+
+    def error(self, held_out: HeldOut) -> float:
+        """The squared error of the mean plus the mean quantile loss, in standard deviations of those returns."""
+        predictions, heads = self._run(self.network.online, held_out.x, held_out.actions)
+        shift, scale = self.units.in_own_units()
+        predicted = shift + scale * predictions[np.arange(len(heads)), heads].astype(np.float64)
+        errors = (held_out.returns[:, None] - predicted) / (held_out.returns.std() or 1)
+        below = errors[:, : self.quantiles]
+        pinball = below * (midpoints(self.quantiles) - (below < 0))
+        return float(np.square(errors[:, self.mean_from :].mean(axis=1)).mean() + pinball.sum() / max(pinball.size, 1))
 
     def _run(self, network: Mlp, x: Array, actions: Array) -> tuple[Array, Array]:
         """The predictions by head, and the head that each action selects."""

@@ -26,6 +26,7 @@ class Ddpg(Stateful):
         self.actor = Network(Mlp(sizes, layer_norm=False).initialised(rng, 3e-3), config, config.actor_learning_rate)
         """It gives the action before tanh."""
         self.policy, self.networks = self.actor, {"critic": self.critic.network, "actor": self.actor}
+        self.imitation = config.imitation
 
     def act(self, observation: Array, mask: Array | None) -> Array:
         """π(x), as (dimensions,)."""
@@ -44,8 +45,8 @@ class Ddpg(Stateful):
         before_tanh = actor.online(x)
         u = np.tanh(before_tanh)
         ascent = critic.gradient_to_action(x, u)
-        if config.imitation:
-            ascent = _with_cloning(ascent, batch.actions - u, config.imitation)
+        if self.imitation:
+            ascent = _with_cloning(ascent, batch.actions - u, self.imitation)
         # The loss's gradient at before_tanh, where 1 - u² is tanh's slope. The paper has no penalty on before_tanh².
         actor.descend((config.saturation_penalty * before_tanh - ascent * (1 - u * u)) / len(x))
 

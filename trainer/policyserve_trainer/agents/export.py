@@ -1,18 +1,33 @@
 """An agent's whole policy as one ONNX file."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from policyserve.encoding.actions import Choices, Ranges
 from policyserve.policy.file import METADATA_KEY, PolicyMetadata, Signature
+from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.agent import Agent
 from policyserve_trainer.agents.critic import Critic
 from policyserve_trainer.networks.graph import Graph
 from policyserve_trainer.networks.mlp import Layer, Mlp
 
-SUPPORT_MARGIN = math.log(0.02)
-"""An action is supported where the log's controller took it at least 2% as often as its favourite."""
+_SUPPORT_MARGIN = math.log(0.02)
+
+
+class Support(NamedTuple):
+    """What keeps a discrete policy to its log (after Fujimoto et al., arXiv 1910.01708)."""
+
+    behaviour: Mlp
+    """It gives the logits of the log's actions."""
+    caution: float
+    """The weight of an action's log-probability beside its value, which is in standard deviations of the returns."""
+
+    @staticmethod
+    def holds(logits: Array) -> Array:
+        """An action is supported where the log took it at least 2% as often as its favourite."""
+        return np.asarray(logits - logits.max(axis=1, keepdims=True) > _SUPPORT_MARGIN)
 
 
 def _head(critic: Critic, mean: bool, shift: float, scale: float) -> Layer:
@@ -36,8 +51,17 @@ def _allowed(graph: Graph, signature: Signature) -> str:
     return mask
 
 
-def _choose(graph: Graph, hidden: str, critic: Critic, actions: Choices, mask: str) -> None:
-    values = graph.linear(hidden, _head(critic, True, 0, 1))
+def _kept_to_log(graph: Graph, features: str, values: str, support: Support) -> str:
+    logits = graph.linear(graph.hidden(features, support.behaviour), support.behaviour.layers[-1])
+    below_favourite = graph.op("Sub", logits, graph.op("ReduceMax", logits, np.array([1])))
+    graph.op("Greater", below_favourite, np.array(_SUPPORT_MARGIN, np.float32))
+    supported = graph.output("supported", np.bool_, (support.behaviour.sizes[-1],))
+    cautious = graph.op("Add", values, graph.op("Mul", below_favourite, np.array(support.caution, np.float32)))
+    # Where a mask allows no supported action, the likeliest of the others is taken.
+    return graph.op("Where", supported, cautious, graph.op("Mul", below_favourite, np.array(1e30, np.float32)))
+
+
+def _choose(graph: Graph, values: str, actions: Choices, mask: str) -> None:
     best = graph.op("ArgMax", graph.op("Where", mask, values, np.array(-3e38, np.float32)), axis=1, keepdims=0)
     if not np.array_equal(actions.table, np.arange(actions.count)):
         graph.op("Gather", actions.table, best)
@@ -67,13 +91,19 @@ def _steer(graph: Graph, features: str, actor: Mlp, actions: Ranges) -> str:
     return graph.cast(graph.op("Mul", judged, actions.inverse_radius.astype(working)), working, np.float32)
 
 
-def export(agent: Agent, metadata: PolicyMetadata, critic: Critic, behaviour: Mlp | None = None) -> bytes:
-    """`agent` acts, and `critic`, its own or a settled one, gives the returns. `behaviour` models a log."""
+def export(agent: Agent, metadata: PolicyMetadata, critic: Critic, support: Support | None = None) -> bytes:
+    """`agent` acts, and `critic`, its own or a settled one, gives the returns."""
     graph, signature = Graph(), Signature(metadata)
     actions, features = signature.actions, agent.encoder.export(graph)
     if isinstance(actions, Choices):
         hidden = graph.hidden(features, agent.policy.online)
-        _choose(graph, hidden, agent.critic, actions, _allowed(graph, signature))
+        values = graph.linear(hidden, _head(agent.critic, True, 0, 1))
+        _choose(
+            graph,
+            _kept_to_log(graph, features, values, support) if support else values,
+            actions,
+            _allowed(graph, signature),
+        )
         if critic is not agent.critic:
             hidden = graph.hidden(features, critic.network.online)
     else:
@@ -86,10 +116,4 @@ def export(agent: Agent, metadata: PolicyMetadata, critic: Critic, behaviour: Ml
         quantiles = graph.linear(hidden, _head(critic, False, *critic.units.in_own_units()))
         graph.reshape(quantiles, critic.heads, critic.quantiles)
         graph.output("quantiles", np.float32, (critic.heads, critic.quantiles))
-    if behaviour is not None:
-        logits = graph.linear(graph.hidden(features, behaviour), behaviour.layers[-1])
-        favourite = graph.op("ReduceMax", logits, np.array([1]))
-        graph.op("Greater", graph.op("Sub", logits, favourite), np.array(SUPPORT_MARGIN, np.float32))
-        graph.output("supported", np.bool_, (critic.heads,))
-
     return graph.serialise({METADATA_KEY: metadata.model_dump_json()})

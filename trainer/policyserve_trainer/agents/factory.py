@@ -15,11 +15,10 @@ from policyserve.schema.spaces import MaskLayout
 from policyserve_trainer.agents.agent import Agent, load_weights
 from policyserve_trainer.agents.critic import Critic
 from policyserve_trainer.agents.ddpg import Ddpg
-from policyserve_trainer.agents.export import export
+from policyserve_trainer.agents.export import Support, export
 from policyserve_trainer.agents.qrdqn import QrDqn
 from policyserve_trainer.agents.replay import Replay
 from policyserve_trainer.networks.encoders import Normaliser
-from policyserve_trainer.networks.mlp import Mlp
 from policyserve_trainer.state import State
 
 
@@ -45,16 +44,12 @@ class Factory:
         return np.random.default_rng([self.seed, step, *purpose.encode()])
 
     def agent(self, weights: State | None = None) -> Agent:
-        encoder, actions, rng = (
-            Normaliser(self.observations, self.config.normalise),
-            self.actions,
-            self.generator("weights"),
-        )
-        agent = (
-            QrDqn(encoder, actions, self.config, rng)
-            if isinstance(actions, Choices)
-            else Ddpg(encoder, actions, self.config, rng)
-        )
+        encoder, rng = Normaliser(self.observations, self.config.normalise), self.generator("weights")
+        agent: Agent
+        if isinstance(self.actions, Choices):
+            agent = QrDqn(encoder, self.actions, self.config, rng)
+        else:
+            agent = Ddpg(encoder, self.actions, self.config, rng)
         if weights is not None:
             load_weights(agent, weights)
         return agent
@@ -76,7 +71,7 @@ class Factory:
         self,
         agent: Agent,
         settled: Critic | None = None,
-        behaviour: Mlp | None = None,
+        support: Support | None = None,
         deadline: Deadline | None = None,
     ) -> bytes:
         metadata = PolicyMetadata(
@@ -90,4 +85,4 @@ class Factory:
             observes_mask=self.observed_mask is not None,
             deadline=deadline,
         )
-        return export(agent, metadata, settled or agent.critic, behaviour)
+        return export(agent, metadata, settled or agent.critic, support)

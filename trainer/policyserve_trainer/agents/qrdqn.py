@@ -23,6 +23,7 @@ class QrDqn(Stateful):
     def __init__(self, encoder: Encoder, actions: Choices, config: Hyperparameters, rng: np.random.Generator) -> None:
         self.encoder, self.critic, self._config = encoder, Critic(encoder.features, actions, config, rng), config
         self.policy, self.networks = self.critic.network, {"critic": self.critic.network}
+        self.imitation = config.imitation
 
     def act(self, observation: Array, mask: Array | None) -> Array:
         """arg max Q(x, ·) over the allowed actions, as (1,). The explorer makes that epsilon-greedy."""
@@ -41,7 +42,7 @@ class QrDqn(Stateful):
         # The targets are y_j = r + d · θ̄_j(x', a*), and the errors are e = y_j - θ_i(x, a).
         # Step on the sum over i of the mean over j of |τ_i - [e < 0]| · Huber_κ(e) / κ. The paper has no division by κ.
         # `imitation` is for logs: it adds a penalty on the actions that they lack.
-        critic.fit(x, batch, theta_next[np.arange(len(x)), a_star], self.encoder, conservatism=config.imitation)
+        critic.fit(x, batch, theta_next[np.arange(len(x)), a_star], self.encoder, conservatism=self.imitation)
 
         # After every `target_every` updates, the target's weights move `tau` of the way. The paper's copy is `tau` 1.
         critic.network.move_target()

@@ -4,7 +4,6 @@ import numpy as np
 
 from policyserve.encoding.actions import Ranges
 from policyserve.policy.file import Policy
-from policyserve.schema.reports import Estimate
 from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.agent import Agent
 from policyserve_trainer.agents.clock import Clock
@@ -24,7 +23,7 @@ class EnvironmentSource(Stateful):
     """Its state is whole only between episodes: each episode is seeded, so the environment's own is never needed."""
 
     persistent = ("replay", "clock", "explorer", "seeds", "longest_episode")
-    logged = False
+    support = held_out = None
 
     def __init__(self, factory: Factory, player: Player, clock: Clock, agent: Agent, steps: int, trained: bool) -> None:
         self._factory, self._player, self._simulator, self._agent = factory, player, player.simulator, agent
@@ -109,6 +108,3 @@ class EnvironmentSource(Stateful):
             factory.store(self._player.play(policy, fresh_seeds(rng, 1)[0], left, overrun, deviation)[0], replay)
         replay.add_newest(self.replay, wanted - replay.size)
         return replay
-
-    def estimate(self, policy: Policy) -> Estimate | None:
-        return None

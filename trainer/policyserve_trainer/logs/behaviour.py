@@ -1,36 +1,41 @@
-"""A classifier of a log's discrete actions, which says what that log has evidence for."""
+"""A model of whatever chose a log's actions, which says what the log has evidence for."""
 
 import numpy as np
 
-from policyserve.schema.hyperparameters import Hyperparameters
+from policyserve.encoding.actions import ActionCodec, Choices
 from policyserve.schema.spaces import Array
-from policyserve_trainer.agents.agent import Agent
-from policyserve_trainer.agents.export import SUPPORT_MARGIN
-from policyserve_trainer.agents.losses import add_cross_entropy_gradient
-from policyserve_trainer.agents.replay import Replay
-from policyserve_trainer.control import CheckIn
-from policyserve_trainer.networks.mlp import Mlp
-from policyserve_trainer.networks.optimiser import Network
+from policyserve_trainer.logs.fitting import Fitter, cross_entropy, predict, softmax, squared_error
+from policyserve_trainer.logs.parts import Steps
+from policyserve_trainer.networks.encoders import Encoder
 
-_BATCH, _LEARNING_RATE, _UPDATES = 256, 3e-3, 1500
+# A controller that always does the same in a state shows nothing of other actions. No fit of it is perfect, though.
+_LEAST_SURPRISES, _LEAST_UNEXPLAINED_SPREAD = 0.02, 0.15
 
 
-def fit_behaviour(
-    agent: Agent, replay: Replay, config: Hyperparameters, rng: np.random.Generator, check_in: CheckIn
-) -> Mlp:
-    model = Mlp([agent.encoder.features, 64, 64, agent.critic.heads], layer_norm=True).initialised(rng, last_bound=0.0)
-    network = Network(model, config, _LEARNING_RATE)
-    for _ in range(min(_UPDATES, config.settle_updates or _UPDATES)):
-        check_in()
-        steps = rng.integers(replay.size, size=_BATCH)
-        logits = model(agent.encoder.target(replay.observations[steps]))[:, :, None]
-        gradient = np.zeros_like(logits)
-        add_cross_entropy_gradient(logits, 0, replay.actions.take(steps).astype(np.int64), 1.0, 1.0, gradient)
-        network.descend(gradient[:, :, 0])
-    return model
+class Behaviour:
+    """Its network gives logits of discrete actions, or the mean of continuous ones."""
 
+    def __init__(self, steps: Steps, encoder: Encoder, actions: ActionCodec, fitter: Fitter) -> None:
+        self._encoder, inputs, taken = encoder, encoder.target(steps.observations), steps.actions
+        rows, held_out = fitter.hold_out(steps.episode)
+        checked = held_out if len(held_out) else rows
+        if isinstance(actions, Choices):
+            shares = np.bincount(taken[:, 0], minlength=actions.count) / len(steps)
+            self.network = fitter.fit(
+                inputs, np.log(shares + 1e-9), lambda logits, at: cross_entropy(logits, taken[at, 0]), rows, held_out
+            )
+            surprises = predict(self.network, inputs[checked]).argmax(axis=1) != taken[checked, 0]
+            self.is_narrow = bool(surprises.mean() < _LEAST_SURPRISES)
+        else:
+            scores = (taken - taken.mean(axis=0)) / (taken.std(axis=0) + 1e-9)
+            self.network = fitter.fit(
+                inputs, np.zeros(taken.shape[1]), lambda means, at: squared_error(means, scores[at]), rows, held_out
+            )
+            unexplained = predict(self.network, inputs[checked]) - scores[checked]
+            self.is_narrow = bool(unexplained.std(axis=0).max() < _LEAST_UNEXPLAINED_SPREAD)
 
-def is_unsupported(behaviour: Mlp, x: Array, actions: Array) -> Array:
-    """Whether the log lacks evidence for each of these (batch, 1) actions."""
-    logits = behaviour(x)
-    return np.take_along_axis(logits, actions, axis=1)[:, 0] - logits.max(axis=1) <= SUPPORT_MARGIN  # type: ignore[no-any-return]
+    def probabilities(self, steps: Steps) -> Array:
+        """Of each step's discrete action: the logged one where there is one, and otherwise the fitted one."""
+        fitted = softmax(predict(self.network, self._encoder.target(steps.observations)))
+        own = np.take_along_axis(fitted, steps.actions, axis=1)[:, 0]
+        return np.where(np.isnan(steps.probabilities), np.maximum(own, 1e-4), steps.probabilities)

@@ -1,47 +1,144 @@
-"""Transitions from logged experience."""
+"""Transitions from logged experience, and the policy that is chosen from it."""
 
 import dataclasses
-from collections.abc import Sequence
+import math
+from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
+from policyserve.encoding.actions import Choices
 from policyserve.encoding.episodes import Episode
-from policyserve.policy.calibration import predicted_at
 from policyserve.policy.file import Policy
 from policyserve.schema.reports import Estimate, Mean
-from policyserve_trainer.agents.agent import Agent
+from policyserve_trainer.agents.agent import Agent, copy_weights
 from policyserve_trainer.agents.clock import Clock
+from policyserve_trainer.agents.critic import HeldOut
+from policyserve_trainer.agents.export import Support
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.agents.replay import Replay
-from policyserve_trainer.state import Stateful
+from policyserve_trainer.control import Control
+from policyserve_trainer.logs.behaviour import Behaviour
+from policyserve_trainer.logs.evidence import CannotTell, judge, undecided
+from policyserve_trainer.logs.fitting import Fitter, predict
+from policyserve_trainer.logs.parts import HELD_OUT_SHARE, Steps, split
+from policyserve_trainer.logs.selection import boldest_supported, is_one_decision, method_for
+from policyserve_trainer.state import State, Stateful, under, within
+
+_VALIDATION_SHARE, _UPDATES_PER_CHECK = 0.2, 50
+_CHOOSING_MODELS, _JUDGING_MODELS = 3, 5
+# From the policy that keeps closest to the log to the boldest. DDPG trains at each in turn, and then at `imitation`.
+_CAUTIONS = (1000.0, 0.1, 0.02, 0.0)
+_STAGES = ((0.2, 20.0), (0.4, 3.0))
+"""The share of the updates at which each ends, and its imitation."""
+
+
+def default_updates(logged_steps: int) -> int:
+    """A hundred passes over a log are enough to learn from it, and more would only memorise a small one."""
+    return min(max(logged_steps // 2, 2000), 50_000)
 
 
 class ExperienceSource(Stateful):
-    """A fixed log. One episode in ten is held out, for the estimate."""
+    """A fixed log. Unless an environment judges the policy, part of the log is held out to do so."""
 
-    persistent = ()
-    logged = True
+    persistent = ("least_error", "is_held_out_unseen")
     episode_length = 0
 
     def __init__(
-        self, factory: Factory, episodes: Sequence[Episode], clock: Clock, agent: Agent, trained: bool
+        self,
+        factory: Factory,
+        log: dict[str, Episode],
+        clock: Clock,
+        agent: Agent,
+        steps: int,
+        start: State | None,
+        control: Control,
+        judges: bool,
     ) -> None:
-        self.clock, self.longest_episode = clock, max(episode.steps for episode in episodes)
-        episodes = _end_at_deadline(episodes, clock)
-        order = factory.generator("holdout").permutation(len(episodes))
-        held = max(len(episodes) // 10, 1)
-        self._held_out = [episodes[index] for index in order[:held]]
-        self._episodes = [episodes[index] for index in order[held:]] or self._held_out
-        self._gamma = factory.config.gamma
-        self.replay = factory.replay(sum(episode.steps for episode in self._episodes))
-        for episode in self._episodes:
+        """`start` holds the agent's first weights, if it has any. A resumed job's are empty."""
+        self._factory, self._agent, self._steps, self._control = factory, agent, steps, control
+        self.clock, self.longest_episode = clock, max(episode.steps for episode in log.values())
+        log, config, self._discrete = _end_at_deadline(log, clock), factory.config, isinstance(factory.actions, Choices)
+        # Only where a reward is the whole return does the critic's error on other episodes show when to stop.
+        validates = judges and self._discrete and is_one_decision(list(log.values()))
+        self._held_out, self._validation, training = split(log, HELD_OUT_SHARE * judges, _VALIDATION_SHARE * validates)
+        if not training:
+            training, self._held_out, self._validation = list(log.values()), [], []
+        self._training, self.replay = training, factory.replay(sum(episode.steps for episode in training))
+        for episode in training:
             factory.store(episode, self.replay)
-            if not trained:
+            if start is None:
                 agent.encoder.observe(episode.observations)
+        self._logged = Mean.of([e.returns(config.gamma, 0)[0] for e in (*training, *self._validation, *self._held_out)])
+        self._is_cautious = config.cautious and judges
+        stages = () if self._discrete or not self._is_cautious else _STAGES
+        self._stages = [*(stage for stage in stages if stage[1] > config.imitation), (1.0, config.imitation)]
+        self._caution = _CAUTIONS[0] * self._is_cautious
+        self._kept: State = {}
+        """The weights at the end of each earlier stage, or those with the least error."""
+        self.least_error = math.inf
+        # Release 0.1.0 held out other episodes.
+        self.is_held_out_unseen = not start or start["format"] > 1
         self.scores: list[float] = []
 
+    def state(self) -> State:
+        return super().state() | under("kept", self._kept)
+
+    def restore(self, state: State) -> None:
+        super().restore(state)
+        self._kept = within(state, "kept")
+
+    # These two read the encoder, which a resumed job restores after it has been built.
+
+    @cached_property
+    def _behaviour(self) -> Behaviour:
+        # It is not to be interrupted, because a stop needs it too.
+        fitter = Fitter(self._factory.config, self._factory.generator("behaviour"), self._control.alive)
+        steps = Steps(self._training, self._factory.actions)
+        behaviour = Behaviour(steps, self._agent.encoder, self._factory.actions, fitter)
+        if self._discrete:
+            self._mask_unsupported(Support(behaviour.network, 0))
+        return behaviour
+
+    @cached_property
+    def held_out(self) -> HeldOut | None:
+        if not self._validation:
+            return None
+        steps = Steps(self._validation[:4096], self._factory.actions)
+        return HeldOut(self._agent.encoder.target(steps.observations), steps.actions, steps.rewards)
+
+    def _mask_unsupported(self, support: Support) -> None:
+        """The value of an action that the log lacks is never fitted, and its error would reach every earlier step."""
+        replay, count = self.replay, self._agent.critic.heads
+        if not replay.next_masks.size:
+            replay.next_masks = np.ones((replay.size, count), np.bool_)
+        for steps in np.split(np.arange(replay.size), range(2**14, replay.size, 2**14)):
+            logits = predict(support.behaviour, self._agent.encoder.target(replay.next_observations(steps)))
+            narrowed = replay.next_masks[steps] & support.holds(logits)
+            replay.next_masks[steps] = np.where(narrowed.any(axis=1, keepdims=True), narrowed, replay.next_masks[steps])
+
+    @property
+    def support(self) -> Support | None:
+        return Support(self._behaviour.network, self._caution) if self._discrete else None
+
     def advance(self, step: int) -> bool:
+        agent, start = self._agent, 0
+        if self.support and self.held_out and step % _UPDATES_PER_CHECK == 0:
+            self._keep_if_best(self.held_out)
+        for stage, (share, agent.imitation) in enumerate(self._stages):
+            if step < (end := math.ceil(share * self._steps)):
+                break
+            if step == end:
+                self._kept |= under(str(stage), copy_weights(agent))
+            start = end
+        # With no evaluation to pick a good moment, a stage's last weights have to be its steadiest.
+        for network in agent.networks.values():
+            network.anneal((step - start) / (end - start))
         return True
+
+    def _keep_if_best(self, held_out: HeldOut) -> None:
+        if (error := self._agent.critic.error(held_out)) < self.least_error:
+            self.least_error, self._kept = error, under("best", copy_weights(self._agent))
 
     def cut_episode(self) -> None:
         """A log is always between episodes."""
@@ -49,32 +146,54 @@ class ExperienceSource(Stateful):
     def settling_replay(self, policy: Policy, step: int, most_steps: int) -> Replay:
         return self.replay
 
-    def estimate(self, policy: Policy) -> Estimate | None:
-        predicted = Mean.of(predicted_at(policy, self._held_out, slice(1))[0])
-        # The prediction runs on past a cut, so the logged return must too: at the log's usual late reward and risk.
-        late = np.concatenate([episode.rewards[episode.steps // 2 :] for episode in self._episodes])
-        survival = 1 - sum(episode.terminated for episode in self._episodes) / self.replay.size
-        tail = float(late.mean()) / (1 - self._gamma * survival) if self._gamma * survival < 1 else 0.0
-        logged = Mean.of([episode.returns(self._gamma, tail)[0] for episode in self._held_out])
-        return Estimate(
-            predicted_return=predicted.value,
-            predicted_return_standard_error=predicted.standard_error,
-            logged_return=logged.value,
-            logged_return_standard_error=logged.standard_error,
-            episodes=len(self._held_out),
-        )
+    def conclude(self, export: Callable[[Agent], Policy]) -> tuple[Agent, Estimate]:
+        """Choose a policy on the episodes that it learned from, and judge it on the others."""
+        factory = self._factory
+        fitter = Fitter(factory.config, factory.generator("verdict"), self._control.check_in)
+        if self.held_out:
+            self._keep_if_best(self.held_out)
+        earlier = [within(self._kept, str(stage)) for stage in range(len(self._stages) - 1)]
+        last = factory.agent(within(self._kept, "best")) if self.held_out else self._agent
+        agents = [*(factory.agent(weights) for weights in earlier if weights), last]
+        cautions = _CAUTIONS if self._discrete and self._is_cautious else [0.0]
+        candidates, policies, chosen = [(agent, caution) for agent in agents for caution in cautions], [], 0
+        for agent, self._caution in candidates:
+            policies.append(export(agent))
+        try:
+            if len(policies) > 1:
+                choosing = self._validation or self._training
+                chosen = boldest_supported(
+                    method_for(choosing, factory, self._behaviour, _CHOOSING_MODELS, fitter), policies
+                )
+        except CannotTell:
+            pass
+        try:
+            if not self.is_held_out_unseen:
+                raise CannotTell(
+                    "This version goes on from weights that may have learned from the episodes which would judge it. "
+                    "Train a new job without init_from."
+                )
+            method = method_for(self._held_out, factory, self._behaviour, _JUDGING_MODELS, fitter)
+            estimate = judge(method, policies[chosen], self._logged)
+        except CannotTell as cause:
+            estimate = undecided(self._logged, str(cause))
+        agent, self._caution = candidates[chosen]
+        return agent, estimate
+
+    def unfinished_estimate(self) -> Estimate:
+        return undecided(self._logged, "The job was stopped before this version was judged. Resume it for a verdict.")
 
 
-def _end_at_deadline(episodes: Sequence[Episode], clock: Clock) -> Sequence[Episode]:
+def _end_at_deadline(log: dict[str, Episode], clock: Clock) -> dict[str, Episode]:
     """A log does not say why an episode was cut. Where it has a clock, that tells time-outs from mere pieces."""
-    starts = {episode.observations[0].tobytes() for episode in episodes}
-    for episode in episodes:
+    starts = {episode.observations[0].tobytes() for episode in log.values()}
+    for episode in log.values():
         goes_on = episode.observations[-1].tobytes() in starts
         clock.see(episode.observations, episode.terminated, timed_out=not (episode.terminated or goes_on))
     if clock.time_limit == "cuts":
-        return episodes
+        return log
     deadline = clock.deadline
-    return [
-        dataclasses.replace(episode, terminated=True) if deadline is None or deadline.ends(episode) else episode
-        for episode in episodes
-    ]
+    return {
+        name: dataclasses.replace(episode, terminated=True) if deadline is None or deadline.ends(episode) else episode
+        for name, episode in log.items()
+    }

@@ -21,7 +21,7 @@ from policyserve_trainer.environments.rollouts import Player
 from policyserve_trainer.environments.simulator import Simulator
 from policyserve_trainer.environments.source import EnvironmentSource
 from policyserve_trainer.environments.task import Task
-from policyserve_trainer.logs.source import ExperienceSource
+from policyserve_trainer.logs.source import ExperienceSource, default_updates
 from policyserve_trainer.resources import usable_cores
 from policyserve_trainer.state import State
 from policyserve_trainer.training.budget import Budget, Request
@@ -96,6 +96,8 @@ def build_job(
             simulator = Simulator(task, limits.observation_values, control.alive)
             if_refused.callback(simulator.close)
         observations, actions = _spaces(spec, simulator, log, start)
+        if log and not simulator and spec.steps is None:
+            spec = spec.model_copy(update={"steps": default_updates(log.steps)})
         config = _hyperparameters(spec, actions, start.weights if start else None)
         spec = _with_defaults(spec, simulator.task if simulator else None, actions, config)
         assert spec.seed is not None
@@ -148,9 +150,9 @@ def _build_run(
             factory, requires_mask=simulator.masks.required, mask_layout=simulator.masks.layout
         )
     require_memory(factory, log.steps if log else steps, log.episodes if log else 0, limits.memory_bytes)
-    episodes = list(log.read().values()) if log else []
+    episodes = log.read() if log else {}
     if log and not simulator:
-        masked = not factory.observed_mask and any(episode.masks is not None for episode in episodes)
+        masked = not factory.observed_mask and any(episode.masks is not None for episode in episodes.values())
         factory = dataclasses.replace(factory, requires_mask=masked, mask_layout=log.mask_layout or "combinations")
     torch.set_num_threads(factory.config.threads)
 
@@ -162,7 +164,9 @@ def _build_run(
         budget = Budget(simulator, request, limits.used_environment_steps)
         judging = Judging(simulator, Evaluator(player, spec.evaluation.episodes), budget)
     source: Source = (
-        ExperienceSource(factory, episodes, clock, agent, trained)
+        ExperienceSource(
+            factory, episodes, clock, agent, steps, (start.weights or {}) if start else None, control, not simulator
+        )
         if log
         else EnvironmentSource(factory, player, clock, agent, steps, trained)
     )

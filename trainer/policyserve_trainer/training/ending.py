@@ -10,6 +10,7 @@ from policyserve.schema.reports import Mean
 from policyserve_trainer.agents.agent import Agent
 from policyserve_trainer.control import Interrupted
 from policyserve_trainer.environments.rollouts import overrun_for
+from policyserve_trainer.logs.source import ExperienceSource
 from policyserve_trainer.training.evaluation import Allowance, scores_of, supports_target
 from policyserve_trainer.training.events import Outcome
 from policyserve_trainer.training.run import Judging, Run
@@ -24,7 +25,7 @@ _STOP_EVALUATION_SECONDS, _STOP_TEST_SECONDS = 10.0, 0.4
 def finish(run: Run) -> Generator[Checkpoint, None, Outcome]:
     """Choose the best policy on fresh seeds, test it on others, and settle it."""
     settles = run.factory.config.settle and run.agent.critic.quantiles > 0
-    winner, scores, test = run.agent, run.confirming_scores, []
+    winner, scores, test, estimate = run.agent, run.confirming_scores, [], None
     if judging := run.judging:
         with run.doing("evaluating"):
             if not run.confirming_scores:
@@ -35,14 +36,17 @@ def finish(run: Run) -> Generator[Checkpoint, None, Outcome]:
             if not run.confirming_scores:
                 # A job that asks for a number of episodes is scored on that number.
                 scores = scores_of(test) + ([] if judging.evaluator.episodes else scores)
+    elif isinstance(run.source, ExperienceSource):
+        with run.doing("evaluating"):
+            winner, estimate = run.source.conclude(run.export)
 
     policy = run.export(winner)
     if settles:
         with run.doing("settling"):
             replay = run.source.settling_replay(policy, run.step, judging.budget.left() if judging else 0)
-            fitted = settle(run.factory, winner, policy, replay, run.source.logged, run.updates, run.control.check_in)
-            policy = run.export(winner, *fitted)
-    yield run.checkpoint(winner, policy, test, scores, "winner")
+            critic = settle(run.factory, winner, policy, replay, run.source.held_out, run.updates, run.control.check_in)
+            policy = run.export(winner, critic)
+    yield run.checkpoint(winner, policy, test, scores, "winner", estimate)
     reached = run.plan.target is not None and (bool(run.confirming_scores) or supports_target(scores, run.plan.target))
     return Outcome(finished=True, target_reached=reached, test_return=Mean.of(scores_of(test)) if test else None)
 
@@ -73,7 +77,8 @@ def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
     """Register the present policy, and test the best one, with the time and the steps that a stop may take."""
     policy, judging = run.export(run.agent), run.judging
     if judging is None:
-        yield run.checkpoint(run.agent, policy, [], [])
+        assert isinstance(run.source, ExperienceSource)
+        yield run.checkpoint(run.agent, policy, [], [], estimate=run.source.unfinished_estimate())
         return Outcome(finished=False)
     budget, evaluator = judging.budget, judging.evaluator
     # A job may be stopped again, so this stop leaves half of the reserve where it can.

@@ -72,10 +72,6 @@ def _learn(run: Run, until_step: int, next_snapshot: float) -> None:
     next_report = time.monotonic() + _PROGRESS_SECONDS
     while run.step < until_step and not _evaluation_is_due(run):
         control.check_in()
-        if source.logged:
-            # With no evaluation to pick a good moment, the last weights have to be the steadiest.
-            for network in agent.networks.values():
-                network.anneal(run.step / run.plan.steps)
         if source.advance(run.step):
             agent.update(source.replay.sample(run.batches, config.batch_size, config.n_step, config.gamma))
             run.updates += 1

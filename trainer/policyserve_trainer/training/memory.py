@@ -25,7 +25,7 @@ def require_memory(factory: Factory, steps: int, logged_episodes: int, available
     step = observations.row_dtype.itemsize * observations.width + others
     if logged_episodes:
         as_read = (steps + logged_episodes) * (8 * observations.width + others) + logged_episodes * _EPISODE_BYTES
-        needs["the length of the log"] = as_read + (steps + logged_episodes) * step
+        needs["the length of the log"] = 2 * as_read + (steps + logged_episodes) * step
     else:
         # A snapshot holds the buffer twice more while it is written.
         needs["buffer_size"] = 3 * step * min(config.buffer_size, steps)

@@ -12,12 +12,12 @@ from policyserve.schema.job_spec import Phase
 from policyserve.schema.reports import Estimate, Standing
 from policyserve_trainer.agents.agent import Agent, copy_weights
 from policyserve_trainer.agents.clock import Clock
-from policyserve_trainer.agents.critic import Critic
+from policyserve_trainer.agents.critic import Critic, HeldOut
+from policyserve_trainer.agents.export import Support
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.agents.replay import Replay
 from policyserve_trainer.control import Control, Interrupted
 from policyserve_trainer.environments.simulator import Simulator
-from policyserve_trainer.networks.mlp import Mlp
 from policyserve_trainer.state import State, Stateful, under, within
 from policyserve_trainer.training import archive
 from policyserve_trainer.training.budget import Budget
@@ -32,7 +32,6 @@ class Source(Protocol):
 
     replay: Replay
     clock: Clock
-    logged: bool
     episode_length: int
     """0 between episodes."""
     longest_episode: int
@@ -47,7 +46,11 @@ class Source(Protocol):
     def settling_replay(self, policy: Policy, step: int, most_steps: int) -> Replay:
         """The experience that this policy's returns are fitted to."""
 
-    def estimate(self, policy: Policy) -> Estimate | None: ...
+    @property
+    def support(self) -> Support | None: ...
+
+    @property
+    def held_out(self) -> HeldOut | None: ...
 
 
 class Plan(NamedTuple):
@@ -130,8 +133,8 @@ class Run(Stateful):
                 self.judging.budget.charged = charged
             raise
 
-    def export(self, agent: Agent, settled: Critic | None = None, behaviour: Mlp | None = None) -> ExportedPolicy:
-        return ExportedPolicy(self.factory.export(agent, settled, behaviour, self.source.clock.deadline))
+    def export(self, agent: Agent, settled: Critic | None = None) -> ExportedPolicy:
+        return ExportedPolicy(self.factory.export(agent, settled, self.source.support, self.source.clock.deadline))
 
     def checkpoint(
         self,
@@ -140,10 +143,10 @@ class Run(Stateful):
         played: Sequence[Episode],
         scores: Sequence[float],
         standing: Standing = "contender",
+        estimate: Estimate | None = None,
     ) -> Checkpoint:
         """`played` shows how well the policy predicts its returns, and `scores` how good it is."""
         evaluation = report(policy, scores, played) if played else None
-        estimate = None if self.judging else self.source.estimate(policy)
         episode = played[0].pack() if played else None
         weights = archive.pack(copy_weights(agent) | self.factory.config.model_dump(include=ARCHITECTURE))
         return Checkpoint(self.step, policy.file, policy.metadata, weights, episode, evaluation, estimate, standing)

@@ -3,19 +3,20 @@
 A policy is good long before its critic has converged, and training's critic also carries exploration and penalties.
 """
 
+import copy
+import math
+
 import numpy as np
 
 from policyserve.policy.file import Policy
 from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.agent import Agent
-from policyserve_trainer.agents.critic import Critic
+from policyserve_trainer.agents.critic import Critic, HeldOut
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.agents.replay import EXPLORED, LAST, Replay
 from policyserve_trainer.control import CheckIn
-from policyserve_trainer.logs.behaviour import fit_behaviour, is_unsupported
-from policyserve_trainer.networks.mlp import Mlp
 
-_BATCH, _N_STEP = 256, 16
+_BATCH, _N_STEP, _UPDATES_PER_CHECK = 256, 16, 25
 _OVERRIDES = {
     "learning_rate": 1e-3,
     "adam_epsilon": 1e-8,
@@ -34,28 +35,20 @@ def settle(
     frozen: Agent,
     policy: Policy,
     replay: Replay,
-    logged: bool,
+    held_out: HeldOut | None,
     trained_updates: int,
     check_in: CheckIn,
-) -> tuple[Critic, Mlp | None]:
-    """A critic fitted to the actions of `frozen`, whose file is `policy`. From a log, also a model of its actions."""
+) -> Critic:
+    """A critic fitted to the actions of `frozen`, whose file is `policy`. It stops where `held_out` is fitted best."""
     config, encoder = factory.config.model_copy(update=_OVERRIDES), frozen.encoder
     rng = factory.generator("settling updates", trained_updates)
-    behaviour = fit_behaviour(frozen, replay, config, rng, check_in) if logged and policy.masks else None
-    next_actions, lacking = np.empty_like(replay.actions[: replay.size]), np.zeros(replay.size, np.bool_)
-    for steps in np.split(np.arange(replay.size), range(_BATCH, replay.size, _BATCH)):
-        check_in()
-        rows, masks = replay.next_observations(steps), replay.next_masks[steps] if replay.next_masks.size else None
-        next_actions[steps] = actions = policy.actions.encode(policy.act(policy.feeds(rows, masks)))
-        if behaviour:
-            lacking[steps] = is_unsupported(behaviour, encoder.target(rows), actions)
-    _flag_departures(replay, next_actions, lacking)
-
+    next_actions = _follow(policy, replay, check_in)
     start, critic = frozen.critic.network.online.parameters, Critic(encoder.features, policy.actions, config, rng)
     critic.network.load(start)
     critic.units.restore(frozen.critic.units.state())
     affordable = int(_USUAL_UPDATES * min(_USUAL_PARAMETERS / len(start), 1))
     updates = config.settle_updates or min(max(affordable, trained_updates // 2, 1), _MOST_UPDATES)
+    least_error, best = math.inf, critic.state()
     for update in range(updates):
         check_in()
         # Plain quantile regression never stops jittering, so the step size has to end at zero.
@@ -64,13 +57,20 @@ def settle(
         following = critic.target(encoder.target(batch.next_observations), next_actions.take(batch.last_steps, 0))
         critic.fit(encoder.target(batch.observations), batch, following)
         critic.network.move_target()
-    return critic, behaviour
+        if held_out and update % _UPDATES_PER_CHECK == 0 and (error := critic.error(held_out)) < least_error:
+            least_error, best = error, copy.deepcopy(critic.state())
+    if held_out and critic.error(held_out) > least_error:
+        critic.restore(best)
+    return critic
 
 
-def _flag_departures(replay: Replay, next_actions: Array, lacking: Array) -> None:
-    """Flag the steps that left the policy, where n-step returns must stop."""
-    flags, taken_next = replay.flags[: replay.size], np.roll(replay.actions[: replay.size], -1, axis=0)
-    # The value of an action that the log lacks is never fitted, and its error would reach every earlier step.
-    replaced = lacking & (flags & LAST == 0)
-    next_actions[replaced] = taken_next[replaced]
-    flags[:] = flags & LAST | EXPLORED * np.roll((next_actions != taken_next).any(axis=1), 1)
+def _follow(policy: Policy, replay: Replay, check_in: CheckIn) -> Array:
+    """Gives the policy's action after each step, and flags the steps that left it, where n-step returns must stop."""
+    taken, flags = replay.actions[: replay.size], replay.flags[: replay.size]
+    next_actions = np.empty_like(taken)
+    for steps in np.split(np.arange(replay.size), range(_BATCH, replay.size, _BATCH)):
+        check_in()
+        masks = replay.next_masks[steps] if replay.next_masks.size else None
+        next_actions[steps] = policy.actions.encode(policy.act(policy.feeds(replay.next_observations(steps), masks)))
+    flags[:] = flags & LAST | EXPLORED * (taken != np.roll(next_actions, 1, axis=0)).any(axis=1)
+    return next_actions

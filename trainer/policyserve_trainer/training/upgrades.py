@@ -1,5 +1,6 @@
 """Reading the snapshots of earlier releases."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ def upgrade(state: State, row_dtype: np.dtype[Any]) -> State:
     }
     state |= under("schedule", {"due": state["next_evaluation"], "evaluated_at": state["evaluated_at"]})
     state |= {"schedule.episode_length": 1, "source.longest_episode": 0}
+    state |= {"source.least_error": math.inf, "source.is_held_out_unseen": False}
     if replay := within(state, "source.replay"):
         normaliser = within(state, "agent.encoder")
         state |= under("source.replay", _raw_replay(replay, normaliser, row_dtype))
