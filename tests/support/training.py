@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 import tests.support.environments  # noqa: F401
 from policyserve.client.local import LocalPolicy
+from policyserve.encoding.episodes import Episode
 from policyserve.policy.file import Checkpoint
 from policyserve.schema.job_spec import JobSpec
+from policyserve.schema.spaces import parse_space
 from policyserve_trainer.control import Control
 from policyserve_trainer.training import loop
-from policyserve_trainer.training.build import Limits, build_job
+from policyserve_trainer.training.build import Limits, Log, build_job
 from policyserve_trainer.training.events import Outcome
 from policyserve_trainer.training.run import Run
 
@@ -41,3 +45,18 @@ def build(env, log=None, start=None, limits=None, **spec):
 def train(env, **spec):
     run = build(env, **spec).run
     return Trained(run, list(loop.train(run)))
+
+
+def train_from_log(system, episodes, **spec):
+    """`episodes` are in the form in which they are posted."""
+
+    def unpack(posted):
+        rows = np.reshape(posted["observations"], (len(posted["observations"]), -1)).astype(float)
+        probabilities = np.array(posted["probabilities"]) if "probabilities" in posted else None
+        played = np.array(posted["actions"]), np.array(posted["rewards"], float)
+        return Episode(rows, *played, posted["terminated"], probabilities=probabilities)
+
+    by_id = {posted["id"]: unpack(posted) for posted in episodes}
+    spaces = map(parse_space, (system.observation_space, system.action_space))
+    log = Log(*spaces, len(by_id), sum(episode.steps for episode in by_id.values()), by_id.copy)
+    return train(None, log=log, model="logged", source="experience", **spec)

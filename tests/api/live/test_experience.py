@@ -82,6 +82,8 @@ def test_without_an_environment_a_version_has_an_estimate_and_is_never_best(serv
     assert (job["updates"], job["best_version"], version["evaluation"], version["settled"]) == (1500, None, None, True)
     assert version["estimate"]["predicted_return"] == pytest.approx(1, abs=0.05)
     assert version["estimate"]["logged_return"] == pytest.approx(0.3, abs=0.1)
+    low, high = version["estimate"]["interval"]
+    assert version["estimate"]["verdict"] == "better" and low < 0.7 < high
 
     query = {"observations": [[level, 0] for level in range(0, 120, 10)]}
     assert "bandit@latest" in service.post("/v1/models/bandit/act", query, status=409)["detail"]
@@ -89,15 +91,15 @@ def test_without_an_environment_a_version_has_an_estimate_and_is_never_best(serv
         assert set(service.post("/v1/models/bandit@latest/act", query | options)["actions"]) == {1}
 
 
-def test_a_guess_about_an_action_that_the_log_lacks_stays_out_of_earlier_returns(service):
+def test_an_action_that_the_log_lacks_is_never_chosen_and_stays_out_of_earlier_returns(service):
     """Both steps cost 1, and only action 0 was tried. Without the penalty, the untried ones look free."""
     states = [[0, 0], [60, 0], [120, 0]]
     episode = {"observations": states, "actions": [0, 0], "rewards": [-1, -1], "terminated": True}
     service.post(declare(service, "narrow"), {"episodes": [episode | {"id": str(index)} for index in range(100)]})
-    hyperparameters = {"hidden_sizes": [32], "imitation": 0, "settle_updates": 1000}
+    hyperparameters = {"hidden_sizes": [32], "imitation": 0, "cautious": False, "settle_updates": 1000}
     service.train(model="narrow", source="experience", steps=1000, seed=0, hyperparameters=hyperparameters)
     first, second = service.post("/v1/models/narrow@latest/quantiles", {"observations": states[:2]})["results"]
-    assert second["action"] != 0
+    assert second["action"] == first["action"] == 0
     assert first["distributions"][0]["mean"] == pytest.approx(-1.99, abs=0.05)
 
 
@@ -106,9 +108,21 @@ def test_a_log_in_which_only_some_episodes_have_masks(service):
     log[0]["action_masks"] = [[1, 1, 0]] * 2
     service.post(declare(service, "mixed"), {"episodes": log})
     service.train(model="mixed", source="experience", steps=10, hyperparameters=QUICK)
-    assert [(version["requires_mask"], version["estimate"]["episodes"]) for version in service.versions("mixed")] == [
-        (True, 2)
-    ]
+    assert [version["requires_mask"] for version in service.versions("mixed")] == [True]
+
+
+def test_a_job_learns_from_its_period_of_the_log_alone(service):
+    """Action 1 paid in January, and action 0 does in February."""
+    january = [episode | {"ended_at": "2027-01-15"} for episode in bandit_log(600)]
+    february = [e | {"id": f"f{e['id']}", "rewards": [1 - e["rewards"][0]], "ended_at": "2027-02-01"} for e in january]
+    service.post(declare(service, "seasons"), {"episodes": january + february})
+    spec = {"model": "seasons", "source": "experience", "steps": 500, "hyperparameters": QUICK}
+    for period, action in (({"to": "2027-02-01"}, 1), ({"from": "2027-02-01T01:00+01:00"}, 0)):
+        job = service.train(experience=period, **spec)
+        assert service.post("/v1/models/seasons@latest/act", {"observation": [60, 0]})["action"] == action
+    assert job["experience"] == {"from": "2027-02-01T00:00:00.000Z", "to": None}
+    refusal = service.post("/v1/jobs", spec | {"experience": {"from": "2028-01-01"}}, status=409)
+    assert "no episode of seasons ended in that period" in refusal["detail"]
 
 
 def test_a_model_with_an_environment_is_evaluated_on_it_and_can_start_from_a_version(service):

@@ -44,6 +44,7 @@ def test_a_fine_tuning_job_that_is_resumed_ends_as_an_unbroken_one(service):
 def test_a_job_whose_episodes_were_deleted_is_not_resumed_on_others(service):
     post_log(service, "thinned")
     job = stopped(service, model="thinned", steps=10**7)
+    assert "stopped before this version was judged" in service.versions("thinned")[-1]["estimate"]["reason"]
     service.call("DELETE", "/v1/models/thinned/experience/episodes/3")
     post_log(service, "thinned", first=100, count=1)
     service.http.post(f"/v1/jobs/{job['id']}/resume", json={"steps": job["step"] + 10})

@@ -6,11 +6,12 @@ import numpy as np
 
 from policyserve.policy.file import Policy
 from policyserve.schema.spaces import Array
-from policyserve_trainer.logs.evidence import STANDARD_ERRORS, CannotTell, Gains
+from policyserve_trainer.logs.evidence import STANDARD_ERRORS, Gains
 from policyserve_trainer.logs.fitting import Fitter, predict
 from policyserve_trainer.logs.parts import Steps
+from policyserve_trainer.logs.weighting import importance_weights
 
-_LEAST_EFFECTIVE_SAMPLES, _LEAST_OUTCOMES = 20, 5
+_LEAST_OUTCOMES = 5
 
 
 class DoublyRobust:
@@ -36,15 +37,7 @@ class DoublyRobust:
 
     def gains(self, policy: Policy) -> Gains:
         steps = self._steps
-        chosen = policy.actions.encode(policy.act(policy.feeds(steps.observations, steps.first_masks)))
-        weights = (chosen == steps.actions)[:, 0] / self._probabilities
-        effective = weights.sum() ** 2 / max(np.square(weights).sum(), 1e-30)
-        if effective < _LEAST_EFFECTIVE_SAMPLES:
-            raise CannotTell(
-                f"The log holds this version's own choice too seldom: in effect {effective:.0f} times, among the "
-                "episodes that it did not learn from. Log more episodes, and let some of them explore."
-            )
-        weights /= weights.mean()
+        chosen, weights, effective = importance_weights(policy, steps, self._probabilities)
         for_policy, for_log = (np.take_along_axis(self._predicted, at, axis=1)[:, 0] for at in (chosen, steps.actions))
         residuals = steps.rewards - for_log
         samples = for_policy - for_log + (weights - 1) * residuals

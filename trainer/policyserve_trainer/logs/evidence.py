@@ -1,6 +1,8 @@
 """What a method finds when it compares a policy with a log, and the verdict that follows."""
 
+import contextlib
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -58,14 +60,26 @@ def undecided(logged: Mean, reason: str, method: Method | None = None) -> Estima
     )
 
 
-def judge(method: Method, policy: Policy, logged: Mean) -> Estimate:
+def _interval(method: Method, gains: Gains) -> tuple[float, float]:
+    centre = float(np.mean(gains.samples))
+    margin = STANDARD_ERRORS * gains.standard_error + method.model_error * abs(centre)
+    return centre - margin, centre + margin
+
+
+def judge(methods: Sequence[Method], policy: Policy, logged: Mean) -> Estimate:
+    """The first method gives the estimate. Any other that applies widens the interval to its own if it disagrees."""
+    method, *checks = methods
     try:
         gains = method.gains(policy)
     except CannotTell as cause:
         return undecided(logged, str(cause), method)
-    centre, error = float(np.mean(gains.samples)), gains.standard_error
-    margin = STANDARD_ERRORS * error + method.model_error * abs(centre)
-    low, high = centre - margin, centre + margin
+    (low, high), error = _interval(method, gains), gains.standard_error
+    for check in checks:
+        with contextlib.suppress(CannotTell):
+            other = check.gains(policy)
+            other_low, other_high = _interval(check, other)
+            if other.difference * gains.difference < 0 or not other_low <= gains.difference <= other_high:
+                low, high = min(low, other_low), max(high, other_high)
     verdict: Literal["better", "worse", "unknown"] = "better" if low > 0 else "worse" if high < 0 else "unknown"
     basis = f"On {method.episodes:,} episodes that it did not learn from, this version"
     reasons = {

@@ -69,10 +69,11 @@ class Steps:
         self.probabilities = np.concatenate(
             [np.full(e.steps, np.nan) if e.probabilities is None else e.probabilities for e in episodes]
         )
-        self.first_masks: Array | None = None
-        masks = [None if episode.masks is None else episode.masks[0] for episode in episodes]
-        if (example := next((mask for mask in masks if mask is not None), None)) is not None:
-            self.first_masks = np.array([np.ones_like(example) if mask is None else mask for mask in masks])
+        self.masks: Array | None = None
+        if count := max(0 if episode.masks is None else episode.masks.shape[1] for episode in episodes):
+            self.masks = np.concatenate(
+                [np.ones((e.steps, count), np.bool_) if e.masks is None else e.masks[:-1] for e in episodes]
+            )
 
     def __len__(self) -> int:
         return len(self.rewards)

@@ -19,7 +19,7 @@ from policyserve_trainer.networks.encoders import Normaliser
 
 _NEGLIGIBLE_WEIGHT, _LONGEST_REPLAY = 0.01, 1000
 _REPLAYED_STEPS, _LEAST_REPLAYED_EPISODES = 100_000, 200
-_LEAST_OUTCOMES = 20
+_LEAST_OUTCOMES, _HIDDEN_EFFECT = 20, 1.5
 # A point is outside the log if it lies farther from half of the episodes than 99% of the other half do.
 _USUAL_DISTANCE, _MOST_OUTSIDE = 0.99, 0.08
 _REFERENCE_POINTS, _MEASURED_POINTS = 8000, 1500
@@ -47,8 +47,11 @@ class Replaying:
         self._replayed = fitter.rng.permutation(self.episodes)[:count]
         self._horizons, counted = horizons[self._replayed], steps.time < horizons[steps.episode]
         # The log's own return comes from the same model, so that the model's errors largely cancel.
-        rewards = (model.outcome(inputs).reward * counted for model in self._models)
+        rewards = [model.outcome(inputs).reward * counted for model in self._models]
         self._logged = [steps.discounted(each, self._gamma)[self._replayed] for each in rewards]
+        # All models ignore an effect that is lost in the rewards' noise, so their agreement does not rule one out.
+        unexplained = steps.discounted(steps.rewards * counted - np.mean(rewards, axis=0), self._gamma)
+        self._least_error = _HIDDEN_EFFECT * float(unexplained.std()) / math.sqrt(self.episodes)
 
         # A discrete action is kept to the log by the policy itself.
         self._compared = self._encoder.features if isinstance(actions, Choices) else inputs.shape[1]
@@ -82,14 +85,14 @@ class Replaying:
                 "Try it on a small share of real episodes, or log episodes that explore more, and train again."
             )
         samples = np.array(returns) - self._logged
-        return Gains(samples, float(samples.mean()))
+        return Gains(samples, float(samples.mean()), self._least_error)
 
     def _replay(self, model: Dynamics, policy: Policy) -> tuple[Array, Array]:
         """Each episode's discounted return, and a sample of the inputs that count towards them."""
         steps, episodes, rng = self._steps, self._replayed, self._fitter.rng
         starts, usable = steps.starts[episodes], (steps.lengths - steps.ends)[episodes]
         observations = steps.observations[starts]
-        masks = None if steps.first_masks is None else steps.first_masks[episodes]
+        masks = None if steps.masks is None else steps.masks[starts]
         returns, weights, visits, visit_weights = np.zeros(len(episodes)), np.ones(len(episodes)), [], []
         # The episodes of the reference would only find themselves there.
         measured = np.flatnonzero(episodes % 2)[:_MEASURED_POINTS]

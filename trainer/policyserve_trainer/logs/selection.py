@@ -3,12 +3,9 @@
 import contextlib
 from collections.abc import Sequence
 
-import numpy as np
-
 from policyserve.encoding.actions import Choices
 from policyserve.encoding.episodes import Episode
 from policyserve.policy.file import Policy
-from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.logs.behaviour import Behaviour
 from policyserve_trainer.logs.doubly_robust import DoublyRobust
@@ -16,6 +13,7 @@ from policyserve_trainer.logs.evidence import CannotTell, Gains, Method
 from policyserve_trainer.logs.fitting import Fitter
 from policyserve_trainer.logs.parts import Steps
 from policyserve_trainer.logs.replaying import Replaying
+from policyserve_trainer.logs.weighting import Weighting
 from policyserve_trainer.networks.encoders import Normaliser
 
 _LEAST_EPISODES, _LEAST_STEPS = 10, 100
@@ -26,10 +24,10 @@ def is_one_decision(episodes: Sequence[Episode]) -> bool:
     return all(episode.steps == 1 and episode.terminated for episode in episodes)
 
 
-def method_for(
+def methods_for(
     episodes: Sequence[Episode], factory: Factory, behaviour: Behaviour, models: int, fitter: Fitter
-) -> Method:
-    """Raises CannotTell where these episodes could judge no policy at all."""
+) -> list[Method]:
+    """Those that apply, the best first. Raises CannotTell where these episodes could judge no policy at all."""
     if len(episodes) < _LEAST_EPISODES or sum(episode.steps for episode in episodes) < _LEAST_STEPS:
         raise CannotTell(
             f"The log is too small: {len(episodes)} episodes, or blocks of a long one, could be kept from learning to "
@@ -42,21 +40,26 @@ def method_for(
             "The log is too narrow: in any one situation it nearly always did the same, so it cannot show what another "
             "action would do. Log episodes in which some actions are random, with their probabilities."
         )
-    if not (by_weights and isinstance(actions, Choices)):
-        return Replaying(steps, factory.observations, actions, models, fitter)
-    encoder = Normaliser(factory.observations, enabled=True)
+    observations = factory.observations
+    if not isinstance(actions, Choices):
+        return [Replaying(steps, observations, actions, models, fitter)]
+    probabilities = behaviour.probabilities(steps)
+    if not is_one_decision(episodes):
+        replaying = Replaying(steps, observations, actions, models, fitter)
+        return [replaying, Weighting(steps, probabilities, factory.config.gamma)]
+    encoder = Normaliser(observations, enabled=True)
     encoder.observe(steps.observations)
-    return DoublyRobust(steps, encoder(steps.observations), behaviour.probabilities(steps), actions.count, fitter)
+    return [DoublyRobust(steps, encoder(steps.observations), probabilities, actions.count, fitter)]
 
 
 def boldest_supported(method: Method, policies: Sequence[Policy]) -> int:
     """The first policy keeps closest to the log. Another is chosen only for a gain over it that is beyond noise."""
-    gains: dict[int, Array] = {}
+    gains: dict[int, Gains] = {}
     for index, policy in enumerate(policies):
         with contextlib.suppress(CannotTell):
-            gains[index] = method.gains(policy).samples
-    baseline, sure_gains = gains.pop(0, 0.0), {0: 0.0}
-    for index, samples in gains.items():
-        over = Gains(samples - baseline, float(np.mean(samples - baseline)))
-        sure_gains[index] = over.difference - _STANDARD_ERRORS_TO_STRAY * over.standard_error
+            gains[index] = method.gains(policy)
+    baseline, sure_gains = gains.pop(0).samples if 0 in gains else 0.0, {0: 0.0}
+    for index, found in gains.items():
+        over = found._replace(samples=found.samples - baseline)
+        sure_gains[index] = float(over.samples.mean()) - _STANDARD_ERRORS_TO_STRAY * over.standard_error
     return max(sure_gains, key=sure_gains.__getitem__)

@@ -22,7 +22,7 @@ from policyserve_trainer.logs.behaviour import Behaviour
 from policyserve_trainer.logs.evidence import CannotTell, judge, undecided
 from policyserve_trainer.logs.fitting import Fitter, predict
 from policyserve_trainer.logs.parts import HELD_OUT_SHARE, Steps, split
-from policyserve_trainer.logs.selection import boldest_supported, is_one_decision, method_for
+from policyserve_trainer.logs.selection import boldest_supported, is_one_decision, methods_for
 from policyserve_trainer.state import State, Stateful, under, within
 
 _VALIDATION_SHARE, _UPDATES_PER_CHECK = 0.2, 50
@@ -160,23 +160,21 @@ class ExperienceSource(Stateful):
         for agent, self._caution in candidates:
             policies.append(export(agent))
         try:
-            if len(policies) > 1:
-                choosing = self._validation or self._training
-                chosen = boldest_supported(
-                    method_for(choosing, factory, self._behaviour, _CHOOSING_MODELS, fitter), policies
-                )
-        except CannotTell:
-            pass
-        try:
             if not self.is_held_out_unseen:
                 raise CannotTell(
                     "This version goes on from weights that may have learned from the episodes which would judge it. "
                     "Train a new job without init_from."
                 )
-            method = method_for(self._held_out, factory, self._behaviour, _JUDGING_MODELS, fitter)
-            estimate = judge(method, policies[chosen], self._logged)
+            judging = methods_for(self._held_out, factory, self._behaviour, _JUDGING_MODELS, fitter)
+            if len(policies) > 1:
+                episodes = self._validation or self._training
+                choosing = methods_for(episodes, factory, self._behaviour, _CHOOSING_MODELS, fitter)[0]
+                chosen = boldest_supported(choosing, policies)
+            estimate = judge(judging, policies[chosen], self._logged)
         except CannotTell as cause:
             estimate = undecided(self._logged, str(cause))
+        if chosen == 0 < len(policies) - 1:
+            estimate.reason = f"{estimate.reason} With no sure gain in sight, it keeps to what the log mostly did."
         agent, self._caution = candidates[chosen]
         return agent, estimate
 
