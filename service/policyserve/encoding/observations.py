@@ -11,6 +11,7 @@ import numpy as np
 import orjson
 
 from policyserve.errors import InvalidInput, brief
+from policyserve.schema.labels import listing
 from policyserve.schema.spaces import Array, Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 Feeds: TypeAlias = dict[str, Array]
@@ -53,6 +54,8 @@ class Leaf:
     low: Array
     high: Array
     categorical: bool = False
+    labels: list[str] | None = None
+    """A Discrete's texts, which may stand for its numbers."""
 
     @classmethod
     def of_type(cls, name: str, shape: Sequence[int], dtype: str, path: tuple[str | int, ...] = ()) -> "Leaf":
@@ -88,12 +91,24 @@ class Leaf:
         flat = _unnest(values, self.shape, place)
         allowed = _NUMBERS_AND_BOOLEANS if self.dtype.itemsize == 1 else _NUMBERS
         if not allowed.issuperset(map(type, flat)):
+            if self.labels:
+                return self.decode([self._number(value, at, place) for at, value in enumerate(flat)], place)
             index = next(i for i, value in enumerate(flat) if type(value) not in allowed)
             raise InvalidInput(f"{_element(place, self.shape, index)}: expected a number, got {brief(flat[index])}")
         # For one small observation, a norm in plain Python is several times quicker than NumPy's comparisons.
         if len(flat) < 64 and math.hypot(*flat) <= self._float_limit:
             return np.array(values, self.dtype)
         return self.check(np.fromiter(flat, np.float64, len(flat)), place)
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {label: number for number, label in enumerate(self.labels or (), int(self.low[0]))}
+
+    def _number(self, value: Any, at: int, place: Place) -> Any:
+        number = self._numbers.get(value) if type(value) is str else value
+        if type(number) not in _NUMBERS:
+            raise InvalidInput(f"{place(at)}: expected one of {listing(list(self._numbers))}, got {brief(value)}")
+        return number
 
     def check(self, array: Array, place: Place) -> Array:
         """Refuse values that this leaf cannot hold, and give the rest in its type and shape."""
@@ -133,7 +148,8 @@ def _leaves(space: Space, name: str, path: tuple[str | int, ...]) -> Iterator[Le
         case Discrete() | MultiDiscrete():
             counts = np.array(space.n if isinstance(space, Discrete) else space.nvec)
             low = np.ravel(space.start)
-            yield Leaf(name, path, counts.shape, np.dtype(np.int64), low, low + counts.ravel() - 1, categorical=True)
+            high, labels = low + counts.ravel() - 1, space.labels if isinstance(space, Discrete) else None
+            yield Leaf(name, path, counts.shape, np.dtype(np.int64), low, high, categorical=True, labels=labels)
 
 
 def _parts(space: Dict | Tuple) -> list[tuple[Any, Space]]:

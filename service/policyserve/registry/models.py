@@ -11,6 +11,7 @@ from policyserve.errors import Conflict, NotFound
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
 from policyserve.registry.references import Pointers
+from policyserve.schema.labels import Spaces
 from policyserve.schema.responses import Model, Page
 from policyserve.schema.spaces import Space, parse_space
 from policyserve.schema.times import timestamp
@@ -42,7 +43,7 @@ def touch(connection: sa.Connection, name: str, **values: Any) -> None:
 
 
 def bind(connection: sa.Connection, name: str, observations: Space, actions: Space, declared: bool) -> bool:
-    """Make sure that the model exists with these spaces. Gives whether it is new."""
+    """Make sure that the model exists with these spaces, which have no labels. Gives whether it is new."""
     spaces = {"observation_space": observations.model_dump(), "action_space": actions.model_dump()}
     if (row := find(connection, name)) is not None:
         for field, space in spaces.items():
@@ -91,13 +92,19 @@ def changed_since(database: Database, revision: int | None) -> tuple[int, list[s
     return max((row.revision for row in rows), default=revision), [row.name for row in rows]
 
 
+def _spaces(row: sa.RowMapping) -> Spaces:
+    spaces = Spaces(parse_space(row["observation_space"]), parse_space(row["action_space"]))
+    return spaces.labelled(row["labels"]) if row["labels"] else spaces
+
+
 def _view(row: sa.RowMapping, pointers: Pointers) -> Model:
-    observations = parse_space(row["observation_space"])
+    observations, actions = _spaces(row)
     return Model.model_validate(
         dict(row)
         | {
-            "algorithm": action_codec(parse_space(row["action_space"])).algorithm,
+            "algorithm": action_codec(actions).algorithm,
             "observation_space": observations,
+            "action_space": actions,
             "example_observation": ObservationCodec(observations).example(),
             "env": (row["environment"] or {}).get("env"),
             "aliases": pointers.aliases,
@@ -122,8 +129,15 @@ def page(database: Database, cursor: str | None, limit: int) -> Page[Model]:
 
 
 def declare(database: Database, name: str, observations: Space, actions: Space) -> bool:
+    """Labels that the model has already stay, since its log and its callers go by them."""
+    spaces = Spaces(observations, actions)
+    plain = spaces.unlabelled()
     with database.write() as connection:
-        return bind(connection, name, observations, actions, declared=True)
+        is_new = bind(connection, name, plain.observations, plain.actions, declared=True)
+        known = require(connection, name)["labels"] or {}
+        if spaces.labels.keys() - known.keys():
+            touch(connection, name, labels=spaces.labels | known)
+        return is_new
 
 
 def has_experience(connection: sa.Connection, name: str) -> bool:
@@ -162,4 +176,5 @@ def discard_if_unused(connection: sa.Connection, name: str) -> None:
 def _erase(connection: sa.Connection, name: str) -> None:
     for table in (t.episodes, t.alias_moves, t.versions):
         connection.execute(table.delete().where(table.c.model == name))
-    touch(connection, name, deleted=True, latest_version=None, best_version=None, environment=None, mask_layout=None)
+    forgotten = ("latest_version", "best_version", "environment", "mask_layout", "description", "labels")
+    touch(connection, name, deleted=True, **dict.fromkeys(forgotten))

@@ -42,6 +42,9 @@ models = sa.Table(
     sa.Column("mask_layout", sa.Text),
     _required("observation_space", _JSON),
     _required("action_space", _JSON),
+    sa.Column("description", sa.Text),
+    # The two spaces are stored without them.
+    sa.Column("labels", _JSON),
 )
 
 versions = sa.Table(

@@ -94,6 +94,7 @@ class Metric(View):
 
 class Model(View):
     name: str
+    description: str | None = None
     algorithm: Algorithm
     observation_space: Space
     action_space: Space

@@ -1,11 +1,12 @@
 """Observation and action spaces as plain data, in one canonical form so that equal spaces compare equal."""
 
 import math
+from collections import Counter
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
 from policyserve.errors import brief
 
@@ -30,6 +31,30 @@ class Value(BaseModel):
     """Plain data that refuses unknown keys, and text or booleans where a number belongs."""
 
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True)
+
+
+def _distinct(labels: list[str]) -> list[str]:
+    for label, count in Counter(labels).most_common(1):
+        if count > 1:
+            raise ValueError(f"expected labels that all differ, got {brief(label)} {count} times")
+    return labels
+
+
+LabelList = Annotated[list[Annotated[str, Field(min_length=1, max_length=200)]], AfterValidator(_distinct)]
+# Without labels the key is left out, since a space's JSON is part of policy files and so of their hashes.
+_Labels = Annotated[LabelList | None, Field(exclude_if=lambda labels: labels is None)]
+
+
+def label_count(space: "Box | Discrete | MultiDiscrete | MultiBinary") -> int:
+    """A Discrete has a label for each of its values, and an array has one for each of its elements."""
+    if isinstance(space, Box):
+        return math.prod(space.shape or ())
+    return int(np.size(space.nvec) if isinstance(space, MultiDiscrete) else np.prod(space.n))
+
+
+def _check_labels(space: "Box | Discrete | MultiDiscrete | MultiBinary") -> None:
+    if space.labels is not None and len(space.labels) != label_count(space):
+        raise ValueError(f"expected {label_count(space):,} labels, got {len(space.labels):,}")
 
 
 def _grid(name: str, value: Any, shape: list[int] | None = None) -> Array:
@@ -64,6 +89,8 @@ class Box(Value):
     shape: _Shape | None = None
     """Taken from the bounds when left out."""
     dtype: Dtype = "float32"
+    labels: _Labels = None
+    """A name for each element, the last dimension changing fastest."""
 
     @model_validator(mode="after")
     def _spread_bounds(self) -> Self:
@@ -73,6 +100,7 @@ class Box(Value):
         if (low > high).any():
             raise ValueError("low must not be above high")
         self.low, self.high = self._canonical(low), self._canonical(high)
+        _check_labels(self)
         return self
 
     def _canonical(self, bound: Array) -> Any:
@@ -96,6 +124,13 @@ class Discrete(Value):
     type: Literal["discrete"] = "discrete"
     n: int = Field(ge=1, le=2**31)
     start: int = Field(default=0, ge=-(2**31), le=2**31)
+    labels: _Labels = None
+    """A text for each value, in order. Queries and logs may give it in place of the number."""
+
+    @model_validator(mode="after")
+    def _one_label_each(self) -> Self:
+        _check_labels(self)
+        return self
 
 
 class MultiDiscrete(Value):
@@ -104,11 +139,14 @@ class MultiDiscrete(Value):
     type: Literal["multi_discrete"] = "multi_discrete"
     nvec: list[Any]
     start: Any = 0
+    labels: _Labels = None
+    """A name for each element."""
 
     @model_validator(mode="after")
     def _spread_start(self) -> Self:
         counts = _whole("nvec", self.nvec, 1)
         self.nvec, self.start = counts.tolist(), _whole("start", self.start, -(2**31), list(counts.shape)).tolist()
+        _check_labels(self)
         return self
 
 
@@ -118,11 +156,14 @@ class MultiBinary(Value):
     type: Literal["multi_binary"] = "multi_binary"
     n: _Size | _Shape
     """How many, or a shape."""
+    labels: _Labels = None
+    """A name for each element."""
 
     @model_validator(mode="after")
     def _one_spelling(self) -> Self:
         if isinstance(self.n, list) and len(self.n) == 1:
             self.n = self.n[0]
+        _check_labels(self)
         return self
 
 

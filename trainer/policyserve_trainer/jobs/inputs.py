@@ -11,6 +11,7 @@ from policyserve.registry import experience, models, versions
 from policyserve.registry.database import Database
 from policyserve.registry.references import split_reference
 from policyserve.schema.job_spec import JobSpec
+from policyserve.schema.labels import Spaces
 from policyserve_trainer.control import Control
 from policyserve_trainer.state import State
 from policyserve_trainer.training import archive
@@ -69,13 +70,12 @@ def open_log(database: Database, control: Control, spec: JobSpec, snapshot: Stat
         return found
 
     model = retry_while_away(control, partial(models.get, database, name))
-    return Log(
-        model.observation_space, model.action_space, extent.episodes, extent.steps, read, model.mask_layout
-    ), kept
+    observations, actions = Spaces(model.observation_space, model.action_space).unlabelled()
+    return Log(observations, actions, extent.episodes, extent.steps, read, model.mask_layout), kept
 
 
 def read_start(database: Database, control: Control, reference: str) -> Start:
     name, selector = split_reference(reference)
     model = retry_while_away(control, partial(models.get, database, name))
     _, weights = retry_while_away(control, partial(versions.read_file, database, name, selector, "weights"))
-    return Start(archive.unpack(weights), (model.observation_space, model.action_space))
+    return Start(archive.unpack(weights), Spaces(model.observation_space, model.action_space).unlabelled())
