@@ -13,17 +13,19 @@ from policyserve.policy.answers import choose, describe, feeds_for
 from policyserve.policy.file import Policy
 from policyserve.policy.query import Query, QueryLimits, parse_query
 from policyserve.policy.statistics import midpoints
+from policyserve.schema.labels import Labels
 from policyserve.schema.queries import STATISTICS
 from policyserve.schema.spaces import Array
 
 
 class LocalPolicy(QueryablePolicy):
-    def __init__(self, file: bytes, version: int | None = None) -> None:
+    def __init__(self, file: bytes, version: int | None = None, labels: Labels | None = None) -> None:
         self._policy, self._rng, self.version = Policy(file), np.random.default_rng(), version
-        super().__init__(self._policy.metadata.observation_space, self._policy.metadata.action_space)
+        self._signature = self._policy.labelled(labels or {})
+        super().__init__(self._signature.metadata.observation_space, self._signature.metadata.action_space)
 
     def _parse(self, document: dict[str, Any], quantiles: bool) -> Query:
-        return parse_query(orjson.loads(to_json(document)), self._policy, quantiles, QueryLimits())
+        return parse_query(orjson.loads(to_json(document)), self._signature, quantiles, QueryLimits())
 
     def _act(self, document: dict[str, Any]) -> Any:
         policy, query = self._policy, self._parse(document, quantiles=False)

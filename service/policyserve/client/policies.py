@@ -1,7 +1,7 @@
 """Querying a policy with NumPy: the interface, and its form over HTTP."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -82,6 +82,13 @@ class QueryablePolicy(ABC):
         """Stable-Baselines3's signature. The action is always the policy's own."""
         return np.asarray(self.act(observation, action_mask=action_masks)), state
 
+    def action_label(self, action: Any) -> Any:
+        """The label of an action, or a list of them for a batch. None where the actions have no labels."""
+        leaf = self._actions.leaf
+        if leaf.labels is None:
+            return None
+        return np.array(leaf.labels, object)[self._actions.encode(np.ravel(action))].reshape(np.shape(action)).tolist()
+
     def unrestricted_mask(self) -> list[bool]:
         return [True] * self._actions.count if isinstance(self._actions, Choices) else []
 
@@ -110,9 +117,13 @@ class QueryablePolicy(ABC):
         return _unstack(observation)
 
     def _first_depth(self, observation: Any) -> int | None:
+        leaf = self._codec.leaves[0]
         try:
-            observation = self._codec.leaves[0].find_in(observation)
-            return None if isinstance(observation, dict) else int(np.ndim(observation))
+            value = leaf.find_in(observation)
+            # A label can be indexed as a Tuple can, and one of its letters would pass for a label.
+            if isinstance(value, str) and isinstance(replace(leaf, path=leaf.path[:-1]).find_in(observation), str):
+                return None
+            return None if isinstance(value, dict) else int(np.ndim(value))
         except (LookupError, TypeError, ValueError):
             return None
 

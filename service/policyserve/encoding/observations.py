@@ -101,13 +101,14 @@ class Leaf:
         return self.check(np.fromiter(flat, np.float64, len(flat)), place)
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
+    def numbers(self) -> dict[str, int]:
+        """What each label stands for."""
         return {label: number for number, label in enumerate(self.labels or (), int(self.low[0]))}
 
     def _number(self, value: Any, at: int, place: Place) -> Any:
-        number = self._numbers.get(value) if type(value) is str else value
+        number = self.numbers.get(value) if type(value) is str else value
         if type(number) not in _NUMBERS:
-            raise InvalidInput(f"{place(at)}: expected one of {listing(list(self._numbers))}, got {brief(value)}")
+            raise InvalidInput(f"{place(at)}: expected one of {listing(list(self.numbers))}, got {brief(value)}")
         return number
 
     def check(self, array: Array, place: Place) -> Array:

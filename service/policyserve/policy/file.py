@@ -14,6 +14,7 @@ from policyserve.encoding.masks import MaskCodec, find_observed_mask
 from policyserve.encoding.observations import Feeds, ObservationCodec
 from policyserve.errors import Conflict
 from policyserve.policy.runtime import open_session
+from policyserve.schema.labels import Labels, Spaces
 from policyserve.schema.reports import Estimate, Evaluation, Standing
 from policyserve.schema.spaces import Array, MaskLayout, Space, Value
 
@@ -79,6 +80,13 @@ class Signature:
         self.heads = self.actions.count if isinstance(self.actions, Choices) else 1
         self.masks = MaskCodec(self.actions, metadata.mask_layout) if isinstance(self.actions, Choices) else None
         self.observed_mask = find_observed_mask(self.observations, self.actions) if metadata.observes_mask else None
+
+    def labelled(self, labels: Labels) -> "Signature":
+        """One that also takes a model's labels, which a policy file does not hold."""
+        if not labels:
+            return self
+        observations, actions = Spaces(self.metadata.observation_space, self.metadata.action_space).labelled(labels)
+        return Signature(self.metadata.model_copy(update={"observation_space": observations, "action_space": actions}))
 
 
 class Policy(Signature):

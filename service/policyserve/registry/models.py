@@ -1,6 +1,6 @@
 """Models: names bound to spaces, and the pointers that say what each one serves."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,7 +11,7 @@ from policyserve.errors import Conflict, NotFound
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
 from policyserve.registry.references import Pointers
-from policyserve.schema.labels import Spaces
+from policyserve.schema.labels import Labels, Spaces
 from policyserve.schema.responses import Model, Page
 from policyserve.schema.spaces import Space, parse_space
 from policyserve.schema.times import timestamp
@@ -83,6 +83,10 @@ def pointers_of(connection: sa.Connection, name: str) -> Pointers:
     raise _missing(name)
 
 
+def labels_of(connection: sa.Connection, name: str) -> Labels:
+    return connection.scalar(sa.select(t.models.c.labels).where(t.models.c.name == name)) or {}
+
+
 def changed_since(database: Database, revision: int | None) -> tuple[int, list[str]]:
     """The newest revision, and the models that changed after the given one."""
     with database.read() as connection:
@@ -134,10 +138,17 @@ def declare(database: Database, name: str, observations: Space, actions: Space) 
     plain = spaces.unlabelled()
     with database.write() as connection:
         is_new = bind(connection, name, plain.observations, plain.actions, declared=True)
-        known = require(connection, name)["labels"] or {}
+        known = labels_of(connection, name)
         if spaces.labels.keys() - known.keys():
             touch(connection, name, labels=spaces.labels | known)
         return is_new
+
+
+def describe(database: Database, name: str, labels: Mapping[str, list[str] | None], **values: str | None) -> None:
+    """Parts that `labels` does not name keep theirs, and None removes a part's."""
+    with database.write() as connection:
+        spaces = _spaces(require(connection, name))
+        touch(connection, name, labels=spaces.labelled({**spaces.labels, **labels}).labels or None, **values)
 
 
 def has_experience(connection: sa.Connection, name: str) -> bool:

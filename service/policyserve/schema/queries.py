@@ -13,7 +13,7 @@ class Risk(Value):
 
 class ActRequest(Value):
     observation: Any = None
-    """In the environment's own units and shapes. Send this or `observations`."""
+    """In the environment's own units and shapes, or a Discrete's label. Send this or `observations`."""
     observations: list[Any] | None = None
     action_mask: list[Any] | None = None
     """QR-DQN: true or 1 for each allowed action."""
@@ -34,11 +34,15 @@ class ActReply(View):
     model: str
     version: int
     action: Any = None
+    action_label: str | None = None
+    """Only where the model's actions are a Discrete with labels."""
     actions: list[Any] | None = None
+    action_labels: list[str] | None = None
 
 
 class Distribution(View):
     action: Any
+    action_label: str | None = None
     quantiles: list[float]
     """Sorted locations of the discounted return, at `taus`."""
     mean: float
@@ -50,6 +54,7 @@ class Distribution(View):
 
 class Result(View):
     action: Any
+    action_label: str | None = None
     distributions: list[Distribution]
 
 
@@ -61,9 +66,10 @@ class QuantilesReply(View):
     taus: list[float]
     settled: bool
     action: Any = None
+    action_label: str | None = None
     distributions: list[Distribution] | None = None
     results: list[Result] | None = None
 
 
-STATISTICS = tuple(Distribution.model_fields)[1:]
+STATISTICS = tuple(Distribution.model_fields)[2:]
 """A distribution's figures, in the order in which they are written."""

@@ -64,7 +64,7 @@ class QueryHandler:
         self._side_work, self._rng = side_work, np.random.default_rng()
 
     def read(self, route: str, served: Served, body: bytes, headers: dict[bytes, bytes]) -> Answer:
-        return self._begin(route, served, _parse(served.policy, route, body, headers, self._limits))
+        return self._begin(route, served, _parse(served.signature, route, body, headers, self._limits))
 
     def _begin(self, route: str, served: Served, parsed: Query | open_inference.Parsed) -> Answer:
         if isinstance(parsed, Query):
@@ -77,7 +77,7 @@ class QueryHandler:
         if (open_inference.text_size(body, headers) if route == "infer" else len(body)) <= _INLINE_BYTES:
             answer = self.read(route, served, body, headers)
         else:
-            parsed = await self._side_work.run(_parse, policy.metadata, route, body, headers, self._limits)
+            parsed = await self._side_work.run(_parse, served.signature.metadata, route, body, headers, self._limits)
             answer = self._begin(route, served, parsed)
         stride = rows_per_turn(served, answer.query)
         for start in range(0, answer.query.count, stride):

@@ -10,10 +10,11 @@ from collections.abc import Iterator
 import orjson
 
 from policyserve.errors import Conflict, NotFound, Unavailable
-from policyserve.policy.file import Policy
+from policyserve.policy.file import Policy, Signature
 from policyserve.registry import models, versions
 from policyserve.registry.database import BUSY_SECONDS, Database
 from policyserve.registry.references import Pointers, split_reference
+from policyserve.schema.labels import Labels
 
 _log = logging.getLogger(__name__)
 
@@ -22,13 +23,24 @@ _COPIES, _OVERHEAD_BYTES = 2, 500_000
 
 
 class Served:
-    __slots__ = ("identity", "labels", "last_used", "policy", "version")
+    __slots__ = ("_model_labels", "action_labels", "identity", "labels", "last_used", "policy", "signature", "version")
 
     def __init__(self, name: str, version: int, policy: Policy) -> None:
         self.policy, self.version = policy, version
         self.labels = (name, str(version))
         self.identity = orjson.dumps({"model": name, "version": version})[1:-1]
         self.last_used = time.perf_counter()
+        self._model_labels: Labels = {}
+        self.signature: Signature = policy
+        """The policy's, with the model's labels."""
+        self.action_labels: dict[bytes, bytes] = {}
+        """From an action's JSON to its label's."""
+
+    def relabel(self, labels: Labels) -> None:
+        if labels != self._model_labels:
+            self.signature, self._model_labels = self.policy.labelled(labels), labels
+            numbers = self.signature.actions.leaf.numbers
+            self.action_labels = {b"%d" % number: orjson.dumps(label) for label, number in numbers.items()}
 
 
 class PolicyCache:
@@ -61,8 +73,8 @@ class PolicyCache:
         with self._alone():
             self._catch_up()
             with self._database.read() as connection:
-                pointers = models.pointers_of(connection, name)
-            served = self._version(name, pointers.resolve(selector))
+                pointers, labels = models.pointers_of(connection, name), models.labels_of(connection, name)
+            served = self._version(name, pointers.resolve(selector), labels)
             self._pointers[name], self._by_reference[reference] = pointers, served
             self._evict(served)
             return served
@@ -97,26 +109,33 @@ class PolicyCache:
         loaded = [version for model, version in self._loaded if model == name]
         with self._database.read() as connection:
             gone = set(loaded) - versions.existing(connection, name, loaded)
+            labels = models.labels_of(connection, name)
             try:
                 pointers = models.pointers_of(connection, name)
             except NotFound:
                 pointers = Pointers(name, {}, None, None, promoted=False)
-        for version in gone:
-            del self._loaded[name, version]
+        for version in loaded:
+            if version in gone:
+                del self._loaded[name, version]
+            else:
+                self._loaded[name, version].relabel(labels)
         for reference in [reference for reference, served in self._by_reference.items() if served.labels[0] == name]:
             try:
                 # The old version goes on answering until the new one has loaded.
-                self._by_reference[reference] = self._version(name, pointers.resolve(split_reference(reference)[1]))
+                version = pointers.resolve(split_reference(reference)[1])
+                self._by_reference[reference] = self._version(name, version, labels)
             except (Conflict, NotFound) as error:
                 _log.info("%s no longer serves: %s", reference, error)
                 del self._by_reference[reference]
         self._pointers[name] = pointers
         self._evict(None)
 
-    def _version(self, name: str, version: int) -> Served:
+    def _version(self, name: str, version: int, labels: Labels) -> Served:
         if (name, version) not in self._loaded:
             _, file = versions.read_file(self._database, name, str(version), "policy")
-            self._loaded[name, version] = Served(name, version, Policy(file))
+            served = Served(name, version, Policy(file))
+            served.relabel(labels)
+            self._loaded[name, version] = served
         return self._loaded[name, version]
 
     def _evict(self, spared: Served | None) -> None:

@@ -50,7 +50,13 @@ def _items(array: Array) -> list[bytes]:
     return listed(array).replace(closing + b"," + opening, closing + b"|" + opening).split(b"|")
 
 
-def _results(found: Distributions) -> bytes:
+def _actions(array: Array, labels: dict[bytes, bytes]) -> list[bytes]:
+    """Each with its `action_label` after it, if there are labels."""
+    actions = _items(array)
+    return [b'%b,"action_label":%b' % (action, labels[action]) for action in actions] if labels else actions
+
+
+def _results(found: Distributions, labels: dict[bytes, bytes]) -> bytes:
     """Each observation's `action` and `distributions`, led by the text that ends the result before it."""
     batch, judged = found.mean.shape
     columns = (found.actions, *(getattr(found, name) for name in STATISTICS))
@@ -63,13 +69,13 @@ def _results(found: Distributions) -> bytes:
 
     width = len(_DISTRIBUTION)
     pieces = _DISTRIBUTION * len(actions)
-    pieces[1::width] = _items(actions)
+    pieces[1::width] = _actions(actions, labels)
     # One byte is found far sooner than three. Each row keeps its closing bracket and its comma.
     rows = _text(quantiles).split(b"[")[2:]
     pieces[3::width] = [*rows[:-1], rows[-1][:-1] + b","]
     for index, statistic in enumerate(statistics):
         pieces[5 + 2 * index :: width] = _items(statistic)
-    for first, action in zip(firsts, _items(found.action), strict=True):
+    for first, action in zip(firsts, _actions(found.action, labels), strict=True):
         pieces[first * width] = _NEXT_RESULT + b'"action":%b,"distributions":[{"action":' % action
     return b"".join(pieces)
 
@@ -92,8 +98,16 @@ class ActAnswer:
         self._parts.append(listed(choose(self._served.policy, part, outputs, self._rng)))
 
     def finish(self) -> Reply:
+        if labels := self._served.action_labels:
+            return self._with_labels(labels)
         template = b'{%b,"action":%b}' if self.query.single else b'{%b,"actions":[%b]}'
         return Reply(200, template % (self._served.identity, b",".join(self._parts)), JSON)
+
+    def _with_labels(self, labels: dict[bytes, bytes]) -> Reply:
+        actions = b",".join(self._parts)
+        texts = b",".join([labels[action] for action in actions.split(b",")])
+        one, many = b'{%b,"action":%b,"action_label":%b}', b'{%b,"actions":[%b],"action_labels":[%b]}'
+        return Reply(200, (one if self.query.single else many) % (self._served.identity, actions, texts), JSON)
 
 
 class QuantilesAnswer:
@@ -105,7 +119,8 @@ class QuantilesAnswer:
 
     def add(self, part: Query, outputs: Array | Prediction) -> None:
         assert isinstance(outputs, Prediction)
-        self._parts.append(_results(describe(self._served.policy, part, outputs, self._rng)))
+        found = describe(self._served.policy, part, outputs, self._rng)
+        self._parts.append(_results(found, self._served.action_labels))
 
     def finish(self) -> Reply:
         metadata, (first, *rest) = self._served.policy.metadata, self._parts

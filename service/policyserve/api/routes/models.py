@@ -4,7 +4,7 @@ import math
 from typing import Annotated, Any, Literal
 
 from fastapi import Query, Response
-from pydantic import ConfigDict, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from policyserve.api.routes import parameters
 from policyserve.api.routes.parameters import LARGEST_ID, AliasName, Limit, ModelName, Selector
@@ -16,9 +16,9 @@ from policyserve.encoding.observations import ObservationCodec
 from policyserve.policy.calibration import episode_rows
 from policyserve.registry import aliases, models, versions
 from policyserve.schema.job_spec import Name
-from policyserve.schema.refusals import NAME_PATTERN
+from policyserve.schema.refusals import DESCRIPTION_PATTERN, NAME_PATTERN
 from policyserve.schema.responses import Alias, EpisodeStep, Model, Page, Version
-from policyserve.schema.spaces import LARGEST_COUNT, MOST_VALUES, Count, Space, Value
+from policyserve.schema.spaces import LARGEST_COUNT, MOST_VALUES, Count, LabelList, Space, Value
 
 router = parameters.router("/v1/models", "models")
 
@@ -59,6 +59,28 @@ class Declaration(Value):
         return body
 
 
+class ModelChange(Value):
+    """What is left out stays as it is, and null removes a description or a part's labels."""
+
+    model_config = ConfigDict(
+        json_schema_extra={
+            "examples": [
+                {
+                    "description": "Keeps the water hot",
+                    "labels": {"observation": ["temperature", "demand"], "action": ["off", "low", "high"]},
+                }
+            ]
+        }
+    )
+
+    description: Annotated[str, Field(max_length=2000, pattern=DESCRIPTION_PATTERN)] | None = None
+    labels: dict[str, LabelList | None] = Field(default_factory=dict)
+    """By part: `action`, `observation`, or `observation.KEY` within a Dict or a Tuple.
+
+    A Discrete takes a text for each value, and any other space a name for each element.
+    """
+
+
 class Promotion(Value):
     version: Count
     from_version: Count | None = None
@@ -95,6 +117,14 @@ def get_model(name: ModelName, service: ServiceDependency) -> Model:
     model = models.get(service.database, name)
     service.policies.refresh()
     return model
+
+
+@router.patch("/{name}")
+def describe_model(name: ModelName, body: ModelChange, service: ServiceDependency) -> Model:
+    """Set the description and labels. They apply to every version, and change no file or hash."""
+    models.describe(service.database, name, body.labels, **body.model_dump(include={"description"}, exclude_unset=True))
+    service.follow_own_change()
+    return models.get(service.database, name)
 
 
 @router.delete("/{name}", status_code=204)
