@@ -7,7 +7,7 @@ from policyserve.registry.database import Database
 def copy_versions(service, source, name, versions):
     """Each of `versions` is the source's latest one, with these changes. The last of them is the best.
 
-    A change is to `task`, to `mean_return`, or to the `source` of that one version.
+    A change is to `task`, to `mean_return`, to `estimate`, or to the `source` of that one version.
     """
     database = Database(f"sqlite:///{service.home}/registry.db")
     with database.write() as connection:
@@ -20,7 +20,7 @@ def copy_versions(service, source, name, versions):
             origin = changes.get("source", source)
             key = {"model": origin, "version": row(tables.models, name=origin)["latest_version"]}
             version, files = row(tables.versions, **key), row(tables.version_files, **key)
-            version |= {column: changes[column] for column in ("task", "mean_return") if column in changes}
+            version |= {column: changes[column] for column in ("task", "mean_return", "estimate") if column in changes}
             version["evaluation"] |= {"mean_return": version["mean_return"]}
             for table, values in ((tables.versions, version), (tables.version_files, files)):
                 connection.execute(table.insert().values(values | {"model": name, "version": number}))

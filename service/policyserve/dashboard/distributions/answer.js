@@ -4,6 +4,7 @@ import { modelPath, query } from "../common/api.js";
 import { Chart } from "../common/chart.js";
 import { show, slot } from "../common/dom.js";
 import { actionAmong, exactPercent, json, number, numberAmong, shorten } from "../common/format.js";
+import { actionName } from "../common/labels.js";
 import { badge, card, facts, hint, notice, problem, row, table } from "../common/widgets.js";
 import { distributionsFigure } from "./figures.js";
 
@@ -30,14 +31,20 @@ async function ask(model, { version }, layer, { body, candidates, step }) {
   return { ...reply, byRisk: Boolean(body.risk), entries: [...own, ...others] };
 }
 
+/** A format for actions that are shown together, by their labels where they have them. */
+function namesAmong(space, entries) {
+  const write = actionAmong(entries.map(({ action }) => action));
+  return (action) => actionName(space, action, write);
+}
+
 /** Gives each action a row, in the API's order. Of too many, the notable ones and those with the best means are kept. */
-function arrange(all) {
+function arrange(space, all) {
   const distinct = (list) => [...new Set(list.map(({ key }) => key))];
   const notable = ({ chosen, followed }) => chosen || followed !== null;
   const kept = distinct(all.toSorted((a, b) => notable(b) - notable(a) || b.mean - a.mean)).slice(0, MOST_ACTIONS);
   const keys = distinct(all).filter((key) => kept.includes(key));
   const entries = keys.flatMap((key, row) => all.filter((each) => each.key === key).map((each) => ({ ...each, row })));
-  const write = actionAmong(entries.map(({ action }) => action));
+  const write = namesAmong(space, entries);
   const names = keys.map((key) => (key === OWN_ACTION ? key : write(JSON.parse(key))));
   // Shortened names may read alike, so a number then ties the chart's rows to the table's.
   const numbered = names.some((name) => name.length > LONGEST_LABEL);
@@ -49,8 +56,8 @@ function arrange(all) {
   };
 }
 
-function headline(replies) {
-  const write = actionAmong(replies.map(({ action }) => action));
+function headline(space, replies) {
+  const write = namesAmong(space, replies);
   const choices = replies.map((reply) => [`v${reply.version} chooses`, shorten(write(reply.action), 60)]);
   const { version, mean, followed } = replies[0].entries.find((entry) => entry.chosen);
   return facts([
@@ -135,8 +142,9 @@ export class Answer {
     );
     const replies = outcomes.flatMap(({ value }) => value ?? []);
     if (!replies.length) return this.refuse(failure(outcomes, versions));
-    const { entries, labels, total } = arrange(replies.flatMap((reply) => reply.entries));
-    show(this.#above, failure(outcomes, versions), headline(replies));
+    const space = this.#model.action_space;
+    const { entries, labels, total } = arrange(space, replies.flatMap((reply) => reply.entries));
+    show(this.#above, failure(outcomes, versions), headline(space, replies));
     show(this.#below, caveats(replies, labels.length, total));
     show(this.numbers, card("In numbers", [], numbersTable(entries, replies.length > 1)));
     await this.#chart.draw((colours) => distributionsFigure(entries, labels, colours));

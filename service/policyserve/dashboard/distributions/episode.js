@@ -3,12 +3,22 @@
 import { Chart } from "../common/chart.js";
 import { h, show, slot } from "../common/dom.js";
 import { action, number, shorten } from "../common/format.js";
-import { card, field, hint } from "../common/widgets.js";
+import { actionName, labelledParts, namedValues } from "../common/labels.js";
+import { card, facts, field, hint } from "../common/widgets.js";
 import { episodeFigure } from "./figures.js";
 
-function caption(version, step) {
+const MOST_VALUES = 24;
+
+/** Without labels this would only repeat the query's JSON. */
+function observed({ observation_space: space }, step) {
+  if (!step || !labelledParts(space, "observation").length) return null;
+  return facts(namedValues(space, step.observation, action).slice(0, MOST_VALUES), "small");
+}
+
+function caption(model, version, step) {
   if (!step) return `The query's observation is not from v${version}'s episode. Move the slider to take one that is.`;
-  const taken = `At step ${step.step}, v${version} took action ${shorten(action(step.action), 60)}`;
+  const name = shorten(actionName(model.action_space, step.action, action), 60);
+  const taken = `At step ${step.step}, v${version} took action ${name}`;
   const outcome =
     step.realised_return === null
       ? "The episode was cut too soon after it for the return to be known."
@@ -17,13 +27,15 @@ function caption(version, step) {
 }
 
 export class StoredEpisode {
+  #model;
   #slider;
   #sliderField;
   #caption = slot();
   #chart;
 
   /** `onPick` gets the number of a step. */
-  constructor(signal, onPick) {
+  constructor(model, signal, onPick) {
+    this.#model = model;
     this.#chart = new Chart("Returns along the stored episode", signal, onPick);
     this.#slider = h("input", { type: "range", min: 0, value: 0, oninput: () => onPick(this.#slider.valueAsNumber) });
     this.#sliderField = field("Step", this.#slider);
@@ -44,7 +56,7 @@ export class StoredEpisode {
     this.#sliderField.hidden = false;
     this.#slider.max = steps.length - 1;
     if (step) this.#slider.value = step.step;
-    show(this.#caption, hint(caption(version, step)));
+    show(this.#caption, hint(caption(this.#model, version, step)), observed(this.#model, step));
     await this.#chart.draw((colours) => episodeFigure(steps, step?.step ?? null, colours));
   }
 }

@@ -1,8 +1,9 @@
 // What the policy is asked: an observation from the stored episode or from the keyboard, and the query's options.
 
-import { json } from "../common/format.js";
+import { json, shorten } from "../common/format.js";
 import { valueOf } from "../common/forms.js";
-import { card, field, fields, jsonInput, numberInput } from "../common/widgets.js";
+import { labelledParts, withLabels } from "../common/labels.js";
+import { card, field, fields, hint, jsonInput, numberInput } from "../common/widgets.js";
 
 const DEFAULT_ALPHA = 0.1;
 const TYPING_PAUSE = 300;
@@ -17,6 +18,17 @@ function everyActionAllowed({ n, nvec }) {
 }
 
 const maskText = (step) => (step?.action_mask ? json(step.action_mask) : "");
+
+const LONGEST_LEGEND = 300;
+
+/** The labels that may be typed, or what each place in a list stands for, as in a mask. */
+function legend(space, name) {
+  return labelledParts(space, name).map(({ name: part, type, labels }) => {
+    const choice = type === "discrete" && name !== "action";
+    const words = choice ? `one of ${labels.map(json).join(", ")}` : `[${labels.join(", ")}]`;
+    return hint(shorten(`${part}: ${words}`, LONGEST_LEGEND));
+  });
+}
 
 /** Its fields are made once, and change only when the user types in them or picks a step. */
 export class Question {
@@ -51,9 +63,15 @@ export class Question {
       "Query",
       [],
       field("Observation, as JSON", this.#observation),
+      legend(model.observation_space, "observation"),
       discrete ? field("Action mask", this.#mask) : field("Candidate actions", this.#candidates),
+      legend(model.action_space, "action"),
       fields(field("Tail for CVaR (α)", this.#alpha), discrete && field("Choose by", this.#rule)),
     );
+  }
+
+  #text(observation) {
+    return json(withLabels(this.#model.observation_space, observation));
   }
 
   /** The observation stays. It counts as a step of the new episode only where that has the very same one there. */
@@ -62,11 +80,11 @@ export class Question {
     this.#steps = steps;
     if (first && !this.#observation.value) {
       this.step = steps[this.#address.get("step")] ?? steps[0] ?? null;
-      this.#observation.value = json(this.step ? this.step.observation : this.#model.example_observation);
+      this.#observation.value = this.#text(this.step ? this.step.observation : this.#model.example_observation);
       this.#mask.value ||= maskText(this.step);
     } else {
       const twin = steps[this.step?.step];
-      this.step = twin && json(twin.observation) === this.#observation.value ? twin : null;
+      this.step = twin && this.#text(twin.observation) === this.#observation.value ? twin : null;
     }
     if (requiresMask) this.#mask.value ||= json(everyActionAllowed(this.#model.action_space));
     if (!first) this.#remember();
@@ -74,7 +92,7 @@ export class Question {
 
   goTo(index) {
     this.step = this.#steps[index];
-    this.#observation.value = json(this.step.observation);
+    this.#observation.value = this.#text(this.step.observation);
     if (this.step.action_mask) this.#mask.value = maskText(this.step);
     this.#remember();
     this.#onChange();

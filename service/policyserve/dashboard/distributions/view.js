@@ -4,7 +4,7 @@ import { get, getAll, modelPath, versionPath, withQuery } from "../common/api.js
 import { h } from "../common/dom.js";
 import { valueOf } from "../common/forms.js";
 import { coalesced } from "../common/live.js";
-import { card, field, fields, problem, select, suggestions, textInput } from "../common/widgets.js";
+import { card, field, fields, hint, problem, select, suggestions, textInput } from "../common/widgets.js";
 import { noModels } from "../models/list.js";
 import { Answer } from "./answer.js";
 import { StoredEpisode } from "./episode.js";
@@ -35,7 +35,7 @@ export async function distributionsView({ page, address, signal, manages }) {
 
   const draw = coalesced(() => drawAnswer().catch((error) => answer.refuse(problem(error))));
   const question = new Question(model, address, draw);
-  const episode = new StoredEpisode(signal, (step) => question.goTo(step));
+  const episode = new StoredEpisode(model, signal, (step) => question.goTo(step));
   const answer = new Answer(model, signal);
   let loaded = null;
 
@@ -75,7 +75,7 @@ export async function distributionsView({ page, address, signal, manages }) {
 
   const choices = fields(field("Model", picker), field("Version", version), field("Compare with", against));
   page.append(
-    card(null, [], choices, suggestions("selectors", selectorsOf(model))),
+    card(null, [], choices, model.description && hint(model.description), suggestions("selectors", selectorsOf(model))),
     h("div", { class: "beside" }, episode.element, answer.element, question.element),
     answer.numbers,
   );

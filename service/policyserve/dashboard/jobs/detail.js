@@ -5,6 +5,7 @@ import { h, link, show, slot } from "../common/dom.js";
 import { algorithm, count, duration, json, number, time, versionName, withError } from "../common/format.js";
 import { keepFresh } from "../common/live.js";
 import { card, facts, heading, hint, notice, row } from "../common/widgets.js";
+import { estimatedReturn, interval, verdictBadge, verdictNotice } from "../models/verdict.js";
 import { jobButtons } from "./buttons.js";
 import { Curves } from "./curves.js";
 import { hasEnded, missedTarget, pauseFor, progress, stateBadge, unitOf } from "./parts.js";
@@ -13,12 +14,13 @@ const WINNER =
   "The best version is the one that won on fresh seeds. Its return may lie below the curve's highest points, " +
   "which are partly luck.";
 const UNSCORED =
-  "No environment scored this job, so none of its versions is called best. The estimate is the version's own " +
-  "prediction. To serve it, promote it on the model's page.";
+  "No environment scored this job, so none of its versions is called best. " +
+  "To serve one, promote it on the model's page.";
 
-const versionLink = ({ model }, version) => link(withQuery("#/distributions", { model, version }), versionName(version));
+const versionLink = ({ model }, version) =>
+  link(withQuery("#/distributions", { model, version }), versionName(version));
 
-/** What a job without an environment has to show in place of a best version. */
+/** It carries a log job's verdict, and stands in for a best version where there is no environment. */
 async function lastVersionOf(job) {
   const newest = { job: job.id, order: "newest", limit: 1 };
   return (await get(`${modelPath(job.model)}/versions`, newest).catch(nullIfMissing))?.items[0];
@@ -35,10 +37,13 @@ function scores(job) {
 
 function estimates(job, last) {
   if (!last) return [["Last version", hasEnded(job) ? "none" : "none yet"]];
+  const { version, estimate } = last;
   return [
-    ["Last version", versionLink(job, last.version)],
-    last.estimate && ["Estimated return", withError(last.estimate, "predicted_return")],
-    last.estimate && ["Logged return", withError(last.estimate, "logged_return")],
+    ["Last version", versionLink(job, version)],
+    estimate && ["Verdict", verdictBadge(estimate)],
+    estimate?.interval && ["Difference, 95% interval", interval(estimate)],
+    estimate?.verdict && ["Estimated return", estimatedReturn(estimate)],
+    estimate && ["Logged return", withError(estimate, "logged_return")],
   ];
 }
 
@@ -75,6 +80,7 @@ function settings(job) {
   const general = [
     ["source", job.source],
     job.env && ["env", job.env],
+    ...Object.entries(job.experience ?? {}).map(([end, moment]) => moment && [`experience.${end}`, moment]),
     ...listed(job.env_kwargs, "env_kwargs."),
     ["algorithm", algorithm(job.algorithm)],
     ["preset", job.preset],
@@ -108,11 +114,13 @@ export async function jobView(view) {
   const refresh = keepFresh(view, async () => {
     const job = await get(`jobs/${view.id}`);
     const scored = job.env !== null;
-    const results = scored ? scores(job) : estimates(job, await lastVersionOf(job));
+    const last = job.source === "experience" ? await lastVersionOf(job) : null;
+    const results = [...(scored ? scores(job) : []), ...(!scored || last?.estimate ? estimates(job, last) : [])];
     show(
       above,
       heading(row(h("h1", `Job ${job.id}`), stateBadge(job)), jobButtons(job, refresh, leave)),
       card(null, [], summary(job, results), job.state === "succeeded" && hint(scored ? WINNER : UNSCORED)),
+      last?.estimate && verdictNotice(last.estimate, `v${last.version}`),
       missedTarget(job) && shortfall(job),
       job.error && failure(job),
       job.resume_refusal && job.resume_refusal !== job.error && notice(job.resume_refusal, "warning"),

@@ -37,12 +37,20 @@ const TIME_LIMITS = [
 /** A control's name is its place in the request, such as `evaluation.every`. */
 function requestFrom(element) {
   const request = {};
-  for (const control of element.querySelectorAll("[name]")) {
+  for (const control of element.querySelectorAll("[name]:enabled")) {
     const value = valueOf(control);
     const [key, inner] = control.name.split(".");
     if (value !== undefined) request[key] = inner ? { ...request[key], [inner]: value } : value;
   }
   return request;
+}
+
+function periodFields() {
+  const moment = (end) => textInput({ name: `experience.${end}`, placeholder: "optional, such as 2027-01-31" });
+  return fields(
+    field("Log from", moment("from"), "Episodes that ended at or after this date or time."),
+    field("Log to", moment("to"), "And before this one. Without a zone, both are UTC."),
+  );
 }
 
 function advancedFields() {
@@ -85,7 +93,8 @@ export async function newJobView({ page, address, signal }) {
   const source = address.select("source", SOURCES, fitToSource, { name: "source" });
   const env = textInput({ name: "env", list: "environments" });
   const model = textInput({ name: "model", list: "models", value: address.get("model") });
-  const steps = numberInput({ name: "steps", min: 1, placeholder: "100000" });
+  const steps = numberInput({ name: "steps", min: 1 });
+  const period = periodFields();
 
   function fitToSource() {
     const logged = source.value === "experience";
@@ -95,6 +104,9 @@ export async function newJobView({ page, address, signal }) {
       placeholder: logged ? "whose experience" : "optional",
     });
     steps.labels[0].textContent = logged ? "Updates" : "Steps";
+    steps.placeholder = logged ? "by the log's size" : "100000";
+    period.hidden = !logged;
+    for (const control of period.querySelectorAll("input")) control.disabled = !logged;
   }
 
   async function start() {
@@ -105,6 +117,7 @@ export async function newJobView({ page, address, signal }) {
   const content = form(
     { submit: "Start job", action: start, cancel: () => location.assign("#/jobs") },
     fields(field("Learn from", source), field("Environment", env), field("Model", model)),
+    period,
     fields(
       field("Steps", steps),
       field("Target return", numberInput({ name: "target_return", step: "any" }), "The job ends once it is met."),

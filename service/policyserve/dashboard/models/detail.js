@@ -6,6 +6,7 @@ import { h, show, slot } from "../common/dom.js";
 import { algorithm, NOTHING, shorten, space, versionName } from "../common/format.js";
 import { keepFresh, Pager } from "../common/live.js";
 import { card, empty, facts, heading, hint, notice } from "../common/widgets.js";
+import { description, describeButton, labelsCard } from "./description.js";
 import { Drift } from "./drift.js";
 import { serving } from "./list.js";
 import { rollbackButton } from "./promotion.js";
@@ -41,7 +42,7 @@ export async function modelView(view) {
   const drift = new Drift(view, refresh);
   let ranking = null;
 
-  /** A model's description changes with each new version, so the long list is read only then. */
+  /** The model's own record changes with each new version, so the long list is read only then. */
   async function rank(model) {
     if (JSON.stringify(model) === JSON.stringify(ranking?.model)) return ranking;
     return new Ranking(model, (await get(versionsPath, { order: "newest", limit: LARGEST_PAGE })).items);
@@ -60,9 +61,10 @@ export async function modelView(view) {
     ranking = await rank(model);
     show(
       above,
-      heading(h("h1", name), distributionsLink(model), rollback),
+      heading(h("h1", name), distributionsLink(model), manages && describeButton(model, refresh), rollback),
       !manages && notice(LIMITS),
-      card(null, [], summary(model)),
+      card(null, [], description(model), summary(model)),
+      labelsCard(model),
     );
     const none = empty("No versions yet. A job registers one when its evaluation improves, and when it ends.");
     show(list, items.length ? versionsTable(ranking, items, manages, refresh) : none, buttons);

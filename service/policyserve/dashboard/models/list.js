@@ -3,7 +3,7 @@
 import { h, link, show, slot } from "../common/dom.js";
 import { algorithm, NOTHING, shorten, space, versionName } from "../common/format.js";
 import { keepFresh, Pager } from "../common/live.js";
-import { badge, card, empty, row, table } from "../common/widgets.js";
+import { badge, card, empty, hint, row, table } from "../common/widgets.js";
 
 export function serving(model) {
   if (model.serving_version === null) return "nothing";
@@ -15,8 +15,12 @@ export function noModels(manages) {
   return empty("No models yet. ", manages && link("#/jobs/new", "Start a job to train one."));
 }
 
+function named({ name, description }) {
+  return [link(`#/models/${name}`, name), description && hint(shorten(description, 80))];
+}
+
 const COLUMNS = [
-  { title: "Model", cell: (model) => link(`#/models/${model.name}`, model.name) },
+  { title: "Model", cell: named },
   { title: "Serves", help: "What a query to the bare name gets", cell: serving },
   { title: "Latest", cell: (model) => versionName(model.latest_version) },
   { title: "Environment", kind: "secondary", cell: (model) => model.env ?? NOTHING },

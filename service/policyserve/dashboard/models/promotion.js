@@ -4,6 +4,7 @@ import { get, modelPath, send } from "../common/api.js";
 import { confirmFirst } from "../common/dialogs.js";
 import { button, h } from "../common/dom.js";
 import { notice } from "../common/widgets.js";
+import { verdictNotice } from "./verdict.js";
 
 const productionPath = (model) => `${modelPath(model.name)}/aliases/production`;
 
@@ -13,14 +14,15 @@ function consequence(model, before, after) {
   return h("p", `Queries to ${model.name} will be answered by v${after}${change}.${pinned}`);
 }
 
-export function promoteButton(model, { version, evaluation }, onDone) {
+export function promoteButton(model, { version, evaluation, estimate }, onDone) {
   const served = model.serving_version;
   const action = () => send("PUT", productionPath(model), { version, from_version: served });
   const ask = () =>
     confirmFirst(
       { title: `Promote v${version} to production?`, submit: "Promote", action, onDone },
       consequence(model, served, version),
-      evaluation === null && notice("No environment has evaluated this version.", "warning"),
+      estimate && verdictNotice(estimate),
+      evaluation === null && !estimate?.verdict && notice("No environment has evaluated this version.", "warning"),
     );
   return button("Promote", ask, { disabled: model.aliases.production === version });
 }

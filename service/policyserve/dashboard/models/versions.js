@@ -4,9 +4,10 @@ import { download, versionPath, withQuery } from "../common/api.js";
 import { faded } from "../common/chart.js";
 import { actionButton } from "../common/dialogs.js";
 import { h, link } from "../common/dom.js";
-import { count, percent, signed, withError } from "../common/format.js";
+import { count, NOTHING, percent, signed, withError } from "../common/format.js";
 import { badge, hint, row, table } from "../common/widgets.js";
 import { promoteButton } from "./promotion.js";
+import { estimatedReturn, interval, verdictBadge, verdictNotice } from "./verdict.js";
 
 const MOST_WHISKERS = 60;
 const SHORT_HASH = 8;
@@ -58,16 +59,23 @@ const ESTIMATE_COLUMNS = [
   {
     title: "Estimate",
     kind: "number",
-    help: "The discounted return that this version predicts for itself, from held-out start states",
-    cell: ({ estimate }) => withError(estimate, "predicted_return"),
+    help: "This version's discounted return, estimated from logged episodes that did not choose it",
+    cell: ({ estimate }) => estimatedReturn(estimate),
   },
   {
     title: "Logged",
     kind: "number",
-    help: "The discounted return that the logging controller got from the same states",
+    help: "The discounted return of whatever made the log",
     cell: ({ estimate }) => withError(estimate, "logged_return"),
   },
 ];
+
+const VERDICT_COLUMN = {
+  title: "Verdict",
+  help: "Against whatever made the log, with the 95% interval of the difference in return",
+  cell: ({ estimate }) =>
+    estimate ? [verdictBadge(estimate), estimate.interval && hint(interval(estimate))] : NOTHING,
+};
 
 export function versionsTable(ranking, versions, manages, onChange) {
   const { model } = ranking;
@@ -78,10 +86,11 @@ export function versionsTable(ranking, versions, manages, onChange) {
       promoteButton(model, version, onChange),
       actionButton("Download", () => save(version)),
     );
+  const judged = versions.find(({ estimate }) => estimate);
   const columns = [
     { title: "Version", cell: (version) => name(model, version) },
     ...(versions.some(({ evaluation }) => evaluation) ? EVALUATION_COLUMNS : []),
-    ...(versions.some(({ estimate }) => estimate) ? ESTIMATE_COLUMNS : []),
+    ...(judged ? ESTIMATE_COLUMNS : []),
     ranking.hasSeveralTasks && {
       title: "Task",
       help: "Returns compare only within a task",
@@ -94,9 +103,14 @@ export function versionsTable(ranking, versions, manages, onChange) {
     },
     { title: "Step", kind: "number secondary", cell: ({ step }) => count(step) },
     { title: "SHA-256", help: "The hash of the served file", cell: hash },
+    judged && VERDICT_COLUMN,
     manages && { title: "", kind: "buttons", cell: buttons },
   ];
-  return [table(columns, versions, ({ version }) => version), versions.some(isBootstrapped) && hint(BOOTSTRAPPED)];
+  return [
+    judged && verdictNotice(judged.estimate, `v${judged.version}`),
+    table(columns, versions, ({ version }) => version),
+    versions.some(isBootstrapped) && hint(BOOTSTRAPPED),
+  ];
 }
 
 export function scoresFigure({ model, scored, currentTask: task }, colours) {
