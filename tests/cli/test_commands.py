@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.dashboard.copies import copy_versions
 from tests.support.service import COMMAND, QUICK, free_port, run_command, variables
 
 SMALL = [f"--set={name}={json.dumps(value)}" for name, value in QUICK.items()]
@@ -53,6 +54,42 @@ def test_from_training_to_an_exported_file(service, run, tmp_path):
     assert hashlib.sha256((tmp_path / "cli.onnx").read_bytes()).hexdigest() == service.versions("cli")[0]["sha256"]
 
 
+def test_from_a_period_of_a_labelled_log_to_a_verdict(service, run):
+    sky, move = ({"type": "discrete", "n": 2, "labels": labels} for labels in (["sun", "rain"], ["stay", "go\x1b[2J"]))
+    service.post("/v1/models", {"name": "cli-log", "observation_space": sky, "action_space": move})
+    played = {"observations": ["sun", "rain"], "actions": ["stay"], "terminated": True}
+    days = [(f"2026-03-0{day}", paid) for day, paid in ((1, 9), (2, 4), (3, 9))] * 20
+    episodes = [played | {"id": str(i), "ended_at": day, "rewards": [paid]} for i, (day, paid) in enumerate(days)]
+    service.post("/v1/models/cli-log/experience", {"episodes": episodes})
+
+    period = ("--from=2026-03-02", "--to=2026-03-03")
+    trained = run("train", "--model=cli-log", "--source=experience", "--steps=20", "--seed=0", *period, *SMALL).stdout
+    estimate = service.versions("cli-log")[-1]["estimate"]
+    assert estimate["logged_return"] == 4
+    for shown in (trained, run("promote", "cli-log@latest").stdout):
+        assert f"against the log: {estimate['verdict']}.\n{estimate['reason']}" in shown
+
+    acted = run("act", "cli-log", "sun", "--action-mask=[1,0]")
+    assert (acted.stdout, acted.stderr) == ("0\n", '"stay"\n')
+    rows = run("quantiles", "cli-log", "rain").stdout.splitlines()[1:]
+    assert [row.split("  ")[0] for row in rows] == ["0 (stay)", "1 (go [2J)"]
+
+
+def test_only_an_estimate_with_a_verdict_is_shown(service, run, trained):
+    released = {"predicted_return": 7777.0, "logged_return": 1.0, "episodes": 40}
+    worse = released | {"predicted_return": 0.5, "interval": [-0.75, -0.25], "verdict": "worse", "reason": "Less."}
+    copy_versions(service, trained("Shifted-v0"), "cli-judged", [{"estimate": released}, {"estimate": worse}])
+    service.call("PATCH", "/v1/models/cli-judged", {"description": "A pump"})
+    description, _, _, first, second, _, *verdict = run("models", "cli-judged").stdout.splitlines()
+    assert description == "A pump" and "not judged" in first and "7777" not in first
+    assert "worse (-0.75 to -0.25)" in second
+    assert verdict == [
+        "Verdict on cli-judged@2, against the log: worse.",
+        "Less.",
+        "Estimated return 0.5, logged return 1, 95% interval of the difference -0.75 to -0.25.",
+    ]
+
+
 def test_ctrl_c_leaves_the_job_running_and_says_how_to_stop_it(service, run):
     command = [COMMAND, "train", "CartPole-v1", "--model=left", "--steps=1000000", "--seed=0", *SMALL]
     # A suite that was started in the background ignores Ctrl-C, and its children would inherit that.
@@ -64,7 +101,7 @@ def test_ctrl_c_leaves_the_job_running_and_says_how_to_stop_it(service, run):
         assert f"policyserve stop {job}" in process.stderr.read() and process.wait() == 130
     stopped = json.loads(run("stop", job, "--json").stdout)
     assert stopped["state"] == "stopped"
-    assert "is succeeded" in run("resume", job, "--steps", stopped["step"] + 100).stdout
+    assert f"Job {job} has succeeded, at step" in run("resume", job, "--steps", stopped["step"] + 100).stdout
 
 
 def test_failures_have_a_plain_message_and_an_exit_code(run):

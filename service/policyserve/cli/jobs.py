@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from policyserve.cli import verdicts
 from policyserve.cli.common import (
     AsJson,
     Url,
@@ -35,13 +36,16 @@ def _show(job: "JobHandle", as_json: bool) -> None:
     if as_json:
         print_json(job)
         return
-    print(f"Job {job.id} is {job.activity}, at step {job.step:,} of {job.steps:,}.")
+    verb = "has" if job.state in ("succeeded", "failed") else "is"
+    print(f"Job {job.id} {verb} {job.activity}, at step {job.step:,} of {job.steps:,}.")
     if job.environment_steps and job.max_environment_steps:
         print(f"It has used {job.environment_steps:,} of at most {job.max_environment_steps:,} environment steps.")
     if job.best_version is not None:
         tested = "" if job.test_return is None else f", and {with_error(job, 'test_return')} in a test on new seeds"
         score = with_error(job, "best_return")
         print(f"Its best version is {job.model}@{job.best_version}, with a return of {score}{tested}.")
+    if job.source == "experience" and (last := job.last_version()) and (verdict := verdicts.in_words(last)):
+        print(verdict)
     if job.state == "succeeded" and job.target_return is not None and not job.target_reached:
         print(f"It used its steps without confirming the target of {cell(job.target_return)}.")
 
@@ -71,6 +75,12 @@ def train(
     source: Annotated[
         str | None, typer.Option(help="environment, or experience to learn from the model's log.")
     ] = None,
+    since: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="Only logged episodes that ended at or after this.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option("--to", metavar="TIME", help="Only logged episodes that ended before this.")
+    ] = None,
     algorithm: Annotated[str | None, typer.Option(help="qrdqn or ddpg. [default: by the actions]")] = None,
     preset: Annotated[str | None, typer.Option(help="default or paper.")] = None,
     steps: Steps = None,
@@ -99,6 +109,7 @@ def train(
         env,
         model=model,
         source=source,
+        experience=None if since is None and until is None else {"from": since, "to": until},
         algorithm=algorithm,
         preset=preset,
         steps=steps,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from policyserve.cli import verdicts
 from policyserve.cli.common import (
     AsJson,
     Reference,
@@ -15,11 +16,12 @@ from policyserve.cli.common import (
     connect,
     print_json,
     print_table,
+    printable,
     with_error,
 )
 
 if TYPE_CHECKING:
-    from policyserve.schema.responses import Alias
+    from policyserve.schema.responses import Alias, Model, Version
 
 commands = application()
 experience_commands = application(help="Work with logged episodes.")
@@ -51,19 +53,25 @@ def models(
         ]
         print_table(("name", "algorithm", "serving", "best", "latest", "aliases"), rows, "No models yet.")
     else:
-        model = client.model(name)
-        names = model.aliases | {"best": model.best_version}
-        versions = [
-            (
-                *(v.version, v.job, v.step, with_error(v.evaluation, "mean_return", "standard_error")),
-                *(with_error(v.estimate, "predicted_return"), v.settled),
-                " ".join(alias for alias, number in names.items() if number == v.version),
-            )
-            for v in client.versions(name)
-        ]
-        print_table(
-            ("version", "job", "step", "return", "estimate", "settled", "aliases"), versions, "No versions yet."
+        _show_versions(client.model(name), client.versions(name))
+
+
+def _show_versions(model: "Model", versions: list["Version"]) -> None:
+    if model.description:
+        print(printable(model.description), end="\n\n")
+    names = model.aliases | {"best": model.best_version}
+    rows = [
+        (
+            *(v.version, v.job, v.step, with_error(v.evaluation, "mean_return", "standard_error")),
+            *(*verdicts.cells(v.estimate), v.settled),
+            " ".join(alias for alias, number in names.items() if number == v.version),
         )
+        for v in versions
+    ]
+    headings = ("version", "job", "step", "return", *verdicts.HEADINGS, "settled", "aliases")
+    print_table(headings, rows, "No versions yet.")
+    if versions and (verdict := verdicts.in_words(versions[-1])):
+        print(f"\n{verdict}")
 
 
 def _show_alias(alias: "Alias", as_json: bool) -> None:
@@ -85,7 +93,11 @@ def promote(
     name, _, selector = reference.partition("@")
     if selector and version:
         raise typer.BadParameter("give the version once: NAME@7, or NAME 7")
-    _show_alias(connect(url).promote(name, version or selector or "best", alias), as_json)
+    client = connect(url)
+    chosen = client.version(f"{name}@{version or selector or 'best'}")
+    _show_alias(client.promote(name, chosen.version, alias), as_json)
+    if verdict := verdicts.in_words(chosen):
+        print(verdict, file=sys.stderr if as_json else sys.stdout)
 
 
 @commands.command()

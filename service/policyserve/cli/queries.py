@@ -6,11 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from policyserve.cli.common import AsJson, Reference, Url, application, connect, parse_json, print_table
+from policyserve.cli.common import AsJson, Reference, Url, application, connect, parse_json, print_table, printable
 
 commands = application()
 
-Observation = Annotated[str, typer.Argument(help="One observation or a batch as JSON, or - to read standard input.")]
+Observation = Annotated[
+    str, typer.Argument(help="One observation or a batch as JSON, a label, or - to read standard input.")
+]
 ActionMask = Annotated[str | None, typer.Option(help="JSON, such as [1,0,1].")]
 Risk = Annotated[float | None, typer.Option(help="Choose by the mean of this worst share of outcomes.")]
 # An observation such as -1 is no option.
@@ -18,8 +20,18 @@ _NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 _STATISTICS = ("mean", "std", "value_at_risk", "cvar")
 
 
+def _read_observation(text: str) -> Any:
+    """A shell takes the quotes off a label, so what is not JSON and does not begin like it is one."""
+    try:
+        return parse_json("the observation", sys.stdin.buffer.read() if text == "-" else text)
+    except typer.BadParameter:
+        if text == "-" or text.lstrip().startswith(("[", "{", '"')):
+            raise
+        return text
+
+
 def _ask(url: str | None, reference: str, route: str, observation: str, mask: str | None, **options: Any) -> Any:
-    observed = parse_json("the observation", sys.stdin.buffer.read() if observation == "-" else observation)
+    observed = _read_observation(observation)
     allowed = None if mask is None else parse_json("--action-mask", mask)
     policy = connect(url).policy(reference)
     return policy.ask(route, policy.document(observed, allowed, **options))
@@ -38,6 +50,14 @@ def act(
     """Print the action for an observation."""
     reply = _ask(url, reference, "act", observation, action_mask, explore=explore, risk=risk)
     print(json.dumps(reply if as_json else reply.get("actions", reply.get("action"))))
+    # Standard output stays the number, so that labelling a model breaks no script that reads it.
+    if not as_json and (labels := reply.get("action_labels", reply.get("action_label"))):
+        print(printable(json.dumps(labels, ensure_ascii=False)), file=sys.stderr)
+
+
+def _action_name(entry: dict[str, Any]) -> str:
+    number, label = json.dumps(entry["action"]), entry.get("action_label")
+    return number if label is None else f"{number} ({' '.join(label.split())})"
 
 
 @commands.command(context_settings=_NEGATIVE_NUMBERS)
@@ -59,7 +79,7 @@ def quantiles(
         print(json.dumps(reply))
         return
     rows = [
-        (index, json.dumps(entry["action"]), *map(entry.get, _STATISTICS), entry["action"] == result["action"])
+        (index, _action_name(entry), *map(entry.get, _STATISTICS), entry["action"] == result["action"])
         for index, result in enumerate(reply.get("results", [reply]))
         for entry in result["distributions"]
     ]

@@ -9,9 +9,9 @@ from typing import Any, Self
 import orjson
 from pydantic import PrivateAttr
 
-from policyserve.client.transport import Transport, Unreachable
-from policyserve.errors import PolicyServeError, Unavailable
-from policyserve.schema.responses import ENDED, Job, Metric
+from policyserve.client.transport import Transport, Unreachable, segment
+from policyserve.errors import NotFound, PolicyServeError, Unavailable
+from policyserve.schema.responses import ENDED, Job, Metric, Version
 
 # A service that restarts resumes its jobs, so waiting outlasts a short absence.
 _PATIENCE_SECONDS = 30
@@ -56,6 +56,14 @@ class JobHandle(Job):
 
     def metrics(self) -> list[Metric]:
         return [Metric.model_validate(item) for item in self._transport.items(f"/v1/jobs/{self.id}/metrics")]
+
+    def last_version(self) -> Version | None:
+        """The newest that this job has registered. For a job that learned from a log, it carries the verdict."""
+        path = f"/v1/models/{segment(self.model)}/versions"
+        with contextlib.suppress(NotFound):
+            for item in self._transport.call("GET", path, job=self.id, order="newest", limit=1)["items"]:
+                return Version.model_validate(item)
+        return None
 
     def wait(self, timeout: float | None = None, progress: bool | None = None) -> Self:
         """Until the job has ended. Raises JobFailed or TimeoutError. By default the bar shows on a terminal."""
