@@ -12,7 +12,6 @@ from policyserve.errors import PolicyServeError
 app = application(help="Train reinforcement-learning policies, and serve their actions and return distributions.")
 for group in (operating.commands, jobs.commands, models.commands, queries.commands):
     app.add_typer(group)
-app.add_typer(models.experience_commands, name="experience")
 app.add_typer(operating.registry_commands, name="registry")
 
 

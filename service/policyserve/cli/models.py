@@ -1,4 +1,4 @@
-"""Commands for models and experience."""
+"""Commands for models."""
 
 import json
 import sys
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from policyserve.schema.responses import Alias, Model, Version
 
 commands = application()
-experience_commands = application(help="Work with logged episodes.")
 
 AliasName = Annotated[str, typer.Option("--alias")]
 
@@ -126,18 +125,3 @@ def export(
     client.download(f"{version.model}@{version.version}", file)
     saved = {"file": str(file), "model": version.model, "version": version.version, "sha256": version.sha256}
     print(json.dumps(saved) if as_json else f"Saved {version.model}@{version.version} as {file}.")
-
-
-@experience_commands.command()
-def upload(model: str, file: Path, url: Url = None, as_json: AsJson = False) -> None:
-    """Post episodes from JSON Lines or a JSON array. Running it again stores nothing twice."""
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task("Uploading", total=file.stat().st_size)
-        stored = connect(url).upload_experience(model, file, lambda length: bar.advance(task, length))
-    if as_json:
-        print_json(stored)
-    else:
-        print(f"Episodes stored: {stored.stored:,}. Already there: {stored.duplicates:,}.")
