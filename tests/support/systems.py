@@ -118,7 +118,7 @@ class Price(System):
 
 
 class Fishery(System):
-    """A large catch pays now and drains a stock that grows back slowly. The rule takes a little too little."""
+    """A large catch pays now and drains a slow stock, to a level that is fined and that the rule never reaches."""
 
     length = 200
     observation_space: ClassVar = box(2)
@@ -138,7 +138,7 @@ class Fishery(System):
         return np.c_[stock + growth - self.catch(states, actions), 0.8 * weather + rng.normal(0, 0.6, len(stock))]
 
     def pay(self, states, actions, _):
-        return 50 * self.catch(states, actions)
+        return 50 * self.catch(states, actions) - 2 * (states[:, 0] < 0.35)
 
 
 class Quotas(Fishery):
