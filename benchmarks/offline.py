@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -46,27 +47,27 @@ def learn(service, name, like, log):
     return [(version, acting(client.download(f"{name}@{version.version}"))) for version in versions]
 
 
-def quality():
+def quality(kind):
     """A share is of the gap from the mediocre controller to the expert, or of the expert's gain over random play."""
     with temporary_service("--env-module", INVENTORY, "--max-jobs", len(CORES)) as service:
         for env in EXPERTS:
             rng, (model, expert) = np.random.default_rng(0), expert_of(service, env)
-            at_random, mediocre = controllers.at_random(env, rng), controllers.mediocre(env, rng)
-            high, random_return = mean_score(env, expert), mean_score(env, at_random, 0.99)
-            for kind, controller, floor in (("mediocre", mediocre, mediocre), ("expert", expert, at_random)):
-                learned = learn(service, f"{model.name}-{kind}", model, controllers.log(env, controller, LOGGED_STEPS))
-                low = mean_score(env, floor)
-                shares = [(mean_score(env, choose) - low) / (high - low) for _, choose in learned]
-                pairs = [(found.estimate.predicted_return, mean_score(env, choose, 0.99)) for found, choose in learned]
-                errors = [(predicted - real) / (real - random_return) for predicted, real in pairs]
-                yield {
-                    "task": env,
-                    "log": kind,
-                    "from": round(low),
-                    "to": round(high),
-                    "shares": " ".join(f"{share:.2f}" for share in shares),
-                    "estimate_error": " ".join(f"{error:+.2f}" for error in errors),
-                }
+            mediocre = controllers.mediocre(env, rng)
+            controller, floor = (
+                (mediocre, mediocre) if kind == "mediocre" else (expert, controllers.at_random(env, rng))
+            )
+            learned = learn(service, f"{model.name}-{kind}", model, controllers.log(env, controller, LOGGED_STEPS))
+            low, high, logged = mean_score(env, floor), mean_score(env, expert), mean_score(env, controller, 0.99)
+            estimates = [version.estimate for version, _ in learned]
+            yield {
+                "task": env,
+                "from": round(low),
+                "to": round(high),
+                "shares": " ".join(f"{(mean_score(env, choose) - low) / (high - low):.2f}" for _, choose in learned),
+                "verdicts": " ".join(estimate.verdict for estimate in estimates),
+                "true_gain": " ".join(f"{mean_score(env, choose, 0.99) - logged:.0f}" for _, choose in learned),
+                "intervals": " ".join("{:.0f}..{:.0f}".format(*e.interval) if e.interval else "-" for e in estimates),
+            }
 
 
 def intake():
@@ -133,4 +134,6 @@ def d3rlpy():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, quality=quality, intake=intake, d3rlpy=d3rlpy)
+    run_parts(
+        __doc__, mediocre=partial(quality, "mediocre"), expert=partial(quality, "expert"), intake=intake, d3rlpy=d3rlpy
+    )
