@@ -16,8 +16,7 @@ from policyserve_trainer.environments.simulator import Simulator
 # Disjoint from each other and from the small seeds that users try, and within a C int.
 TRAINING_SEEDS = range(100_000_000, 1_000_000_000)
 FIXED_SEEDS = range(1_000_000_000, 1_050_000_000)
-COMPARISON_SEEDS = range(1_050_000_000, 1_075_000_000)
-TEST_SEEDS = range(1_075_000_000, 1_100_000_000)
+COMPARISON_SEEDS = range(1_050_000_000, 1_100_000_000)
 FRESH_SEEDS = range(1_100_000_000, 2_000_000_000)
 
 # An overrun ends once what follows it weighs this little in the return of the last step that counts.

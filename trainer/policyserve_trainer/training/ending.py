@@ -32,7 +32,8 @@ def finish(run: Run) -> Generator[Checkpoint, None, Outcome]:
                 winner, scores = _compare(run, judging)
             allowance = Allowance(_FOR_TESTING * judging.budget.left(), _most_for_test(judging, settles))
             overrun = overrun_for(run.factory.config.gamma) * settles
-            test = list(judging.evaluator.test(run.export(winner), allowance, overrun))
+            seeds = run.factory.generator("test", run.step)
+            test = list(judging.evaluator.test(run.export(winner), seeds, allowance, overrun))
             if not run.confirming_scores:
                 # A job that asks for a number of episodes is scored on that number.
                 scores = scores_of(test) + ([] if judging.evaluator.episodes else scores)
@@ -90,8 +91,8 @@ def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
     score = checkpoint.evaluation.mean_return if checkpoint.evaluation else -math.inf
     if (ranked := run.contenders.ranked) and ranked[0].score > score:
         policy, score = run.export(run.factory.agent(ranked[0].weights)), ranked[0].score
-    allowance = Allowance(enough, (end - budget.used) // 2)
-    test = _within(run, _STOP_TEST_SECONDS, evaluator.test(policy, allowance, overrun=0))
+    seeds, allowance = run.factory.generator("test", run.step), Allowance(enough, (end - budget.used) // 2)
+    test = _within(run, _STOP_TEST_SECONDS, evaluator.test(policy, seeds, allowance, overrun=0))
     return Outcome(finished=False, test_return=Mean.of(scores_of(test)) if test else None, tested_score=score)
 
 

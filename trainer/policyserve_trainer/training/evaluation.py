@@ -9,7 +9,7 @@ from policyserve.encoding.episodes import Episode
 from policyserve.policy.calibration import calibrate
 from policyserve.policy.file import Policy
 from policyserve.schema.reports import Evaluation, Mean
-from policyserve_trainer.environments.rollouts import COMPARISON_SEEDS, FIXED_SEEDS, TEST_SEEDS, Player, fresh_seeds
+from policyserve_trainer.environments.rollouts import COMPARISON_SEEDS, FIXED_SEEDS, Player, fresh_seeds
 
 # Ten one-step episodes cannot rank two policies, so by default short episodes are played until they add up to this.
 _ROUND, _LEAST_STEPS = 10, 1000
@@ -61,9 +61,10 @@ class Evaluator:
         """The evaluation: the same seeds for every policy of every job."""
         return self._sample(policy, FIXED_SEEDS, allowance, _LEAST_STEPS)
 
-    def test(self, policy: Policy, allowance: Allowance, overrun: int) -> Iterator[Episode]:
-        """On seeds that chose nothing within the job. All jobs share them, so that their winners have equal luck."""
-        return self._sample(policy, TEST_SEEDS, allowance, 4 * _LEAST_STEPS, overrun)
+    def test(self, policy: Policy, rng: np.random.Generator, allowance: Allowance, overrun: int) -> Iterator[Episode]:
+        """On seeds that chose nothing. Each job draws its own, or one unlucky draw would mark down every job."""
+        seeds = fresh_seeds(rng, self.episodes or _LEAST_STEPS)
+        return self._sample(policy, seeds, allowance, 4 * _LEAST_STEPS, overrun)
 
     def confirm(self, policy: Policy, target: float, rng: np.random.Generator, most: int) -> tuple[list[float], bool]:
         """Play fresh seeds until the mean is clearly on one side of the target, or the steps run out."""
