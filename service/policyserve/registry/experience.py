@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -21,8 +20,7 @@ _EPISODES_PER_READ = 500
 _SUMMARY = t.episodes.c[("serial", *EpisodeSummary.model_fields)]
 
 
-@dataclass(frozen=True)
-class NewEpisode:
+class NewEpisode(NamedTuple):
     id: str
     sha256: str
     """Of all that the user sent, which tells a duplicate from a clash."""
@@ -53,14 +51,18 @@ def add(database: Database, model: Model, episodes: Sequence[NewEpisode]) -> Sto
         for index, episode in enumerate(episodes):
             if episode.id not in known:
                 known[episode.id] = episode.sha256
-                rows.append(vars(episode) | {"model": model.name})
+                rows.append((model.name, *episode))
             elif known[episode.id] != episode.sha256:
                 raise Conflict(
                     f"episodes[{index}].id: {brief(episode.id)} already names an episode with other content; "
                     "give this one its own id, or delete the stored one"
                 )
         if rows:
-            connection.execute(t.episodes.insert(), rows)
+            # SQLAlchemy would take longer over each row's parameters than SQLite takes to store it.
+            marks = ", ".join(["?" if database.is_sqlite else "%s"] * len(rows[0]))
+            connection.exec_driver_sql(
+                f"INSERT INTO episodes (model, {', '.join(NewEpisode._fields)}) VALUES ({marks})", rows
+            )
     return Stored(stored=len(rows), duplicates=len(episodes) - len(rows))
 
 

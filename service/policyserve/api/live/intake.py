@@ -1,30 +1,34 @@
 """Validating and storing a post of episodes. It runs in a side process."""
 
+import bisect
 import contextlib
 import functools
 import hashlib
+import itertools
 import unicodedata
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import AfterValidator, Field
 
 from policyserve.api.bodies import parse_json
+from policyserve.api.live.packing import pack_all
 from policyserve.encoding.actions import ActionCodec, Choices, action_codec
 from policyserve.encoding.episodes import Episode
 from policyserve.encoding.masks import MaskCodec
-from policyserve.encoding.observations import Leaf, ObservationCodec
-from policyserve.errors import InvalidInput, NotFound
+from policyserve.encoding.observations import Leaf, ObservationCodec, Place
+from policyserve.errors import InvalidInput, NotFound, brief
 from policyserve.policy.calibration import drift_of
 from policyserve.policy.file import Policy
 from policyserve.registry import experience, models, versions
 from policyserve.registry.database import Database
 from policyserve.schema.refusals import EPISODE_ID_PATTERN, validated
-from policyserve.schema.responses import Stored
-from policyserve.schema.spaces import Count, Value
+from policyserve.schema.responses import Model, Stored
+from policyserve.schema.spaces import Array, Count, Value
 from policyserve.schema.times import Time, timestamp
 
-_REWARD = Leaf.of_type("reward", (), "float64")
+_NUMBER = Leaf.of_type("number", (), "float64")
 
 
 # An accent can be saved in two ways, and either must name the same episode.
@@ -43,6 +47,8 @@ class LoggedEpisode(Value):
     terminated: bool
     """False if the episode was cut short, or is one piece of a task that never ends."""
     action_masks: list[Any] | None = None
+    probabilities: list[Any] | None = None
+    """For each step, the chance with which its action was taken, or the density of a continuous one."""
     version: Count | None = None
     """The version that acted."""
     explored: bool = False
@@ -54,6 +60,21 @@ class ExperiencePost(Value):
     episodes: list[LoggedEpisode] = Field(min_length=1)
 
 
+class ColumnsPost(Value):
+    """Episodes laid end to end, which is several times quicker to store than an object for each."""
+
+    ids: list[EpisodeId] = Field(min_length=1)
+    steps: list[Count]
+    """For each episode, as `terminated` and `ended_at` are."""
+    terminated: list[bool]
+    ended_at: list[Time] | None = None
+    observations: dict[str, list[Any]]
+    """A list for each input of the policy file, such as `observation.level`. An episode has one more than steps."""
+    actions: list[Any]
+    rewards: list[Any]
+    probabilities: list[Any] | None = None
+
+
 _database = functools.cache(Database)
 
 
@@ -61,19 +82,16 @@ def store(registry_url: str, name: str, body: bytes) -> Stored:
     database = _database(registry_url)
     model = models.get(database, name)
     posted = validated(ExperiencePost, parse_json(body)).episodes
-    observations, actions = ObservationCodec(model.observation_space), action_codec(model.action_space)
-    masks = MaskCodec(actions, model.mask_layout) if isinstance(actions, Choices) else None
-    episodes = [_decode(logged, f"episodes[{at}]", observations, actions, masks) for at, logged in enumerate(posted)]
+    episodes = _decode(posted, model)
     returns = _compare(database, name, posted, episodes)
     now, rows = timestamp(), []
     for index, (logged, episode) in enumerate(zip(posted, episodes, strict=True)):
         arrays = episode.pack()
-        sha256 = hashlib.sha256(arrays + repr((logged.version, logged.explored, logged.ended_at)).encode()).hexdigest()
         predicted, realised = returns.get(index) or (None, None)
         rows.append(
             experience.NewEpisode(
                 id=logged.id,
-                sha256=sha256,
+                sha256=_sha256(arrays, logged.version, logged.explored, logged.ended_at),
                 steps=episode.steps,
                 total_reward=episode.score,
                 terminated=logged.terminated,
@@ -88,30 +106,110 @@ def store(registry_url: str, name: str, body: bytes) -> Stored:
     return experience.add(database, model, rows)
 
 
-def _decode(
-    logged: LoggedEpisode,
-    where: str,
-    observations: ObservationCodec,
-    actions: ActionCodec,
-    mask_codec: MaskCodec | None,
-) -> Episode:
-    steps = len(logged.rewards)
-    for name, extra in (("observations", 1), ("actions", 0), ("action_masks", 1)):
-        if (values := getattr(logged, name)) is not None and len(values) != steps + extra:
-            raise InvalidInput(f"{where}.{name}: expected {steps + extra} for {steps} rewards, got {len(values)}")
-    rows = observations.to_rows(observations.decode(logged.observations, lambda at: f"{where}.observations[{at}]"))
-    taken = actions.leaf.decode(logged.actions, lambda at: f"{where}.actions[{at}]")
-    rewards = _REWARD.decode(logged.rewards, lambda at: f"{where}.rewards[{at}]")
-    if logged.action_masks is None:
-        return Episode(rows, taken, rewards, logged.terminated)
-    if mask_codec is None:
-        raise InvalidInput(f"{where}.action_masks: masks apply to discrete actions only")
-    masks = mask_codec.decode(logged.action_masks, lambda at: f"{where}.action_masks[{at}]")
-    allowed = masks[np.arange(len(taken)), actions.encode(taken)[:, 0]]
-    if not allowed.all():
-        at = int(np.argmin(allowed))
-        raise InvalidInput(f"{where}.actions[{at}]: expected an action that action_masks[{at}] allows, got {taken[at]}")
-    return Episode(rows, taken, rewards, logged.terminated, masks)
+def store_columns(registry_url: str, name: str, body: bytes) -> Stored:
+    database = _database(registry_url)
+    model = models.get(database, name)
+    posted = validated(ColumnsPost, parse_json(body))
+    arrays, steps = _decode_columns(posted, model), np.array(posted.steps)
+    totals = np.add.reduceat(arrays["rewards"], np.cumsum(steps) - steps).tolist()
+    packed, now = pack_all(arrays, steps, np.array(posted.terminated)), timestamp()
+    times: Sequence[str | None] = posted.ended_at or [None] * len(steps)
+    rows = [
+        experience.NewEpisode(
+            id, _sha256(content, None, False, at), count, total, terminated, None, False, at or now, None, None, content
+        )
+        for id, count, total, terminated, at, content in zip(
+            posted.ids, posted.steps, totals, posted.terminated, times, packed, strict=True
+        )
+    ]
+    return experience.add(database, model, rows)
+
+
+def _sha256(arrays: bytes, version: int | None, explored: bool, ended_at: str | None) -> str:
+    return hashlib.sha256(arrays + repr((version, explored, ended_at)).encode()).hexdigest()
+
+
+def _decode_columns(posted: ColumnsPost, model: Model) -> dict[str, Array]:
+    codec, actions = ObservationCodec(model.observation_space), action_codec(model.action_space)
+    if posted.observations.keys() != codec.columns.keys():
+        raise InvalidInput(f"observations: expected {list(codec.columns)}, got {brief(list(posted.observations))}")
+    episodes, steps = len(posted.ids), sum(posted.steps)
+    lengths = [(name, getattr(posted, name), episodes) for name in ("steps", "terminated", "ended_at")]
+    lengths += [(name, getattr(posted, name), steps) for name in ("actions", "rewards", "probabilities")]
+    lengths += [(name, values, steps + episodes) for name, values in posted.observations.items()]
+    for name, values, length in lengths:
+        if values is not None and len(values) != length:
+            raise InvalidInput(f"{name}: expected {length} for {episodes} ids and {steps} steps, got {len(values)}")
+    feeds = {leaf.name: leaf.decode(posted.observations[leaf.name], _item_of(leaf.name)) for leaf in codec.leaves}
+    arrays = {
+        "observations": codec.to_rows(feeds),
+        "actions": actions.leaf.decode(posted.actions, _item_of("actions")),
+        "rewards": _NUMBER.decode(posted.rewards, _item_of("rewards")),
+    }
+    if posted.probabilities is not None:
+        arrays["probabilities"] = _decode_probabilities(posted.probabilities, _item_of("probabilities"), actions)
+    return arrays
+
+
+def _item_of(field: str) -> Place:
+    return lambda at: f"{field}[{at}]"
+
+
+def _decode(posted: list[LoggedEpisode], model: Model) -> list[Episode]:
+    """A field is decoded for all episodes at once, because a call costs more than a short episode's values do."""
+    codec, actions = ObservationCodec(model.observation_space), action_codec(model.action_space)
+    for index, logged in enumerate(posted):
+        steps = len(logged.rewards)
+        for name, extra in (("observations", 1), ("actions", 0), ("action_masks", 1), ("probabilities", 0)):
+            if (values := getattr(logged, name)) is not None and len(values) != steps + extra:
+                raise InvalidInput(
+                    f"episodes[{index}].{name}: expected {steps + extra} for {steps} rewards, got {len(values)}"
+                )
+
+    def decoded(name: str, decode: Callable[[list[Any], Place], Array]) -> list[Any]:
+        parts = [getattr(logged, name) or () for logged in posted]
+        bounds = [0, *itertools.accumulate(map(len, parts))]
+
+        def place(at: int) -> str:
+            index = bisect.bisect_right(bounds, at) - 1
+            return f"episodes[{index}].{name}[{at - bounds[index]}]"
+
+        if not bounds[-1]:
+            return [None] * len(posted)
+        array = decode(list(itertools.chain.from_iterable(parts)), place)
+        return [array[start:stop] if stop > start else None for start, stop in itertools.pairwise(bounds)]
+
+    def decode_masks(masks: list[Any], place: Place) -> Array:
+        if not isinstance(actions, Choices):
+            raise InvalidInput(f"{place(0).removesuffix('[0]')}: masks apply to discrete actions only")
+        return MaskCodec(actions, model.mask_layout).decode(masks, place)
+
+    fields = zip(
+        decoded("observations", lambda values, place: codec.to_rows(codec.decode(values, place))),
+        decoded("actions", actions.leaf.decode),
+        decoded("rewards", _NUMBER.decode),
+        decoded("action_masks", decode_masks),
+        decoded("probabilities", lambda values, place: _decode_probabilities(values, place, actions)),
+        strict=True,
+    )
+    episodes = []
+    for index, (rows, taken, rewards, masks, probabilities) in enumerate(fields):
+        if masks is not None and not (allowed := masks[np.arange(len(taken)), actions.encode(taken)[:, 0]]).all():
+            at = int(np.argmin(allowed))
+            raise InvalidInput(
+                f"episodes[{index}].actions[{at}]: expected an action that action_masks[{at}] allows, got {taken[at]}"
+            )
+        episodes.append(Episode(rows, taken, rewards, posted[index].terminated, masks, probabilities=probabilities))
+    return episodes
+
+
+def _decode_probabilities(values: list[Any], place: Place, actions: ActionCodec) -> Array:
+    probabilities, discrete = _NUMBER.decode(values, place), isinstance(actions, Choices)
+    valid = (probabilities > 0) & (probabilities <= (1 if discrete else np.inf))
+    if not valid.all():
+        at, expected = int(np.argmin(valid)), "a probability above 0 and at most 1" if discrete else "a density above 0"
+        raise InvalidInput(f"{place(at)}: expected {expected}, got {probabilities[at]:.10g}")
+    return probabilities
 
 
 def _compare(

@@ -33,6 +33,14 @@ _EXAMPLE: dict[str, Any] = {
         }
     ]
 }
+_COLUMNS_EXAMPLE = {
+    "ids": ["2027-01-01-b", "2027-01-01-c"],
+    "steps": [1, 1],
+    "terminated": [False, True],
+    "observations": {"observation": [[60, 1], [62, 2], [55, 0], [54, -1]]},
+    "actions": [1, 0],
+    "rewards": [-0.5, -2],
+}
 
 
 class Deleted(BaseModel):
@@ -43,6 +51,12 @@ class Deleted(BaseModel):
 async def post_experience(name: ModelName, request: Request, service: ServiceDependency) -> Stored:
     """Stores every episode or none, and answers once they are on disk."""
     return await service.side_work.run(intake.store, service.settings.registry_url, name, await request.body())
+
+
+@router.post("/columns", openapi_extra=documented_body(intake.ColumnsPost, {"two episodes": _COLUMNS_EXAMPLE}))
+async def post_experience_columns(name: ModelName, request: Request, service: ServiceDependency) -> Stored:
+    """Like a post of episodes, for many that are laid end to end. Tables are uploaded in this form."""
+    return await service.side_work.run(intake.store_columns, service.settings.registry_url, name, await request.body())
 
 
 @router.get("")
@@ -84,6 +98,7 @@ def download_episode(name: ModelName, id: EpisodeId, service: ServiceDependency)
         actions=as_written(episode.actions),
         rewards=episode.rewards.tolist(),
         action_masks=masks,
+        probabilities=None if episode.probabilities is None else episode.probabilities.tolist(),
         **summary.model_dump(exclude={"steps", "total_reward"}),
     )
 
