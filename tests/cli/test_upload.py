@@ -4,6 +4,8 @@ import subprocess
 import numpy as np
 import pytest
 
+from policyserve import Client
+from policyserve.errors import InvalidInput
 from tests.support.service import COMMAND, Service, eventually, run_command, variables
 
 SPACES = {"observation_space": {"type": "box", "shape": [2]}, "action_space": {"type": "discrete", "n": 2}}
@@ -70,3 +72,41 @@ def test_a_kill_during_an_upload_and_the_same_upload_leave_each_episode_once(tmp
         assert 0 < kept < 600
         assert json.loads(upload(service, "m", file).stdout) == {"stored": 600 - kept, "duplicates": kept}
         assert service.get(path)["steps"] == 600_000
+
+
+def test_a_table_declares_its_model_and_is_stored_once_or_not_at_all(service, client, tmp_path):
+    file, rows = tmp_path / "log.csv", ["day,level,mode,valve,chance,gain", "2027-01-13,1.5,eco,open,0.8,2"]
+    roles = {"observation": ["level", "mode"], "action": "valve", "reward": "gain", "time": "day"}
+    roles |= {"probability": "chance", "one_step": True}
+    file.write_text("\n".join([*rows, "2027-01-14,2.5,full,shut,1.2,-1"]))
+    with pytest.raises(InvalidInput, match="line 3, column 'chance': expected a probability"):
+        client.upload_experience("table", file, **roles)
+    service.get("/v1/models/table", status=404)
+
+    file.write_text("\n".join([*rows, "2027-01-14,2.5,full,shut,0.2,-1"]))
+    options = "--observation level,mode --action valve --reward gain --time day --probability chance --one-step"
+    assert run_command("experience", "upload", "table", file, *options.split(), url=service.url).stdout == (
+        "Declared the model table:\n"
+        "  observation level: any number\n"
+        "  observation mode: discrete, one of the labels 'eco', 'full'\n"
+        "  action valve: discrete, one of the labels 'open', 'shut'\n"
+        "Episodes stored: 2. Already there: 0.\n"
+    )
+    assert client.upload_experience("table", file, **roles).model_dump() == {"stored": 0, "duplicates": 2}
+    (later,) = service.get("/v1/models/table/experience/episodes", **{"from": "2027-01-14"})["items"]
+    episode = service.get(f"/v1/models/table/experience/episodes/{later['id']}")
+    assert episode["observations"][0] == {"level": 2.5, "mode": 1}
+    assert (episode["actions"], episode["rewards"], episode["probabilities"]) == ([1], [-1], [0.2])
+    with pytest.raises(InvalidInput, match="give --observation and --action and --reward"):
+        client.upload_experience("table", file)
+
+
+def test_a_table_goes_in_smaller_posts_where_the_limit_is_lower(service, tmp_path):
+    file, notes = tmp_path / "log.csv", []
+    file.write_text("run,x,a,r\n" + "".join(f"{at // 3},{at},{at % 2},{at}\n" for at in range(301)))
+    with Service(service.home, "--no-trainer", max_body_bytes=2000) as strict, Client(strict.url) as client:
+        roles = {"observation": "x", "action": "a", "reward": "r", "episode": "run"}
+        assert client.upload_experience("small-posts", file, **roles, on_note=notes.append).stored == 100
+    assert notes[-1].endswith("gives only a final observation: 1. The first is at line 302.")
+    episodes = service.get("/v1/models/small-posts/experience/episodes")["items"]
+    assert [episode["total_reward"] for episode in episodes] == [6 * run + 1 for run in range(100)]

@@ -2,8 +2,9 @@
 
 import itertools
 import os
+import sys
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -12,6 +13,7 @@ from pydantic import BaseModel
 from policyserve.client.jobs import JobHandle
 from policyserve.client.policies import RemotePolicy
 from policyserve.client.recorder import Recorder
+from policyserve.client.tables.columns import Columns, is_table, listed
 from policyserve.client.transport import Transport, segment, to_json
 from policyserve.client.uploads import post_episodes, read_episodes
 from policyserve.errors import Conflict, InvalidInput
@@ -124,9 +126,44 @@ class Client:
         return post_episodes(self._transport, name, named)
 
     def upload_experience(
-        self, name: str, file: str | os.PathLike[str], on_read: Callable[[int], None] = lambda _: None
+        self,
+        name: str,
+        file: Any,
+        on_read: Callable[[int], None] = lambda _: None,
+        *,
+        observation: str | Sequence[str] = (),
+        action: str | Sequence[str] = (),
+        reward: str | None = None,
+        episode: str | None = None,
+        one_step: bool = False,
+        one_episode: bool = False,
+        time: str | None = None,
+        terminated: str | None = None,
+        probability: str | None = None,
+        continuous: bool = False,
+        on_note: Callable[[str], None] = lambda note: print(note, file=sys.stderr),
     ) -> Stored:
-        """Post a file that has one episode on each line, or a JSON array of episodes."""
+        """Post a table, whose columns the keywords name, or else a file of episodes as JSON Lines or a JSON array.
+
+        A table is a CSV, TSV or Parquet file, or a pandas or polars data frame. It declares a model that does not
+        exist. `on_note` hears of that and of rows that were left out, and `on_read` of each further part of a file.
+        """
+        columns = Columns(
+            observation=listed(observation),
+            action=listed(action),
+            reward=reward,
+            episode=episode,
+            one_step=one_step,
+            one_episode=one_episode,
+            time=time,
+            terminated=terminated,
+            probability=probability,
+            continuous=continuous,
+        )
+        if columns != Columns() or is_table(file):
+            from policyserve.client.tables.upload import upload_table
+
+            return upload_table(self._transport, name, file, columns.checked(), on_read, on_note)
         self.model(name)
         posted = post_episodes(self._transport, name, read_episodes(Path(file), on_read))
         if not posted.stored + posted.duplicates:

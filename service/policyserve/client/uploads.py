@@ -18,13 +18,16 @@ _ATTEMPTS = 4
 
 def post_episodes(transport: Transport, model: str, episodes: Iterable[tuple[str, bytes]]) -> Stored:
     """Each episode is its JSON, with the words that name it in an error."""
-    replies = [reply for batch in _batches(episodes) for reply in _post_batch(transport, model, batch)]
+    return total([reply for batch in _batches(episodes) for reply in _post_batch(transport, model, batch)])
+
+
+def total(replies: list[Stored]) -> Stored:
     return Stored(stored=sum(reply.stored for reply in replies), duplicates=sum(reply.duplicates for reply in replies))
 
 
 def _post_batch(transport: Transport, model: str, batch: list[tuple[str, bytes]]) -> list[Stored]:
     try:
-        return [_post(transport, model, b'{"episodes":[%b]}' % b",".join(text for _, text in batch))]
+        return [post(transport, model, "experience", b'{"episodes":[%b]}' % b",".join(text for _, text in batch))]
     except (InvalidInput, Conflict) as error:
         cause = re.sub(r"episodes\[(\d+)\][.:] ?", lambda at: f"{batch[int(at[1])][0]}: ", str(error))
         raise type(error)(cause) from None
@@ -49,16 +52,14 @@ def _batches(episodes: Iterable[tuple[str, bytes]]) -> Iterator[list[tuple[str, 
         yield batch
 
 
-def _post(transport: Transport, model: str, body: bytes, attempt: int = 1) -> Stored:
+def post(transport: Transport, model: str, route: str, body: bytes, attempt: int = 1) -> Stored:
     try:
-        return Stored.model_validate_json(
-            transport.send("POST", f"/v1/models/{segment(model)}/experience", body).content
-        )
+        return Stored.model_validate_json(transport.send("POST", f"/v1/models/{segment(model)}/{route}", body).content)
     except Unavailable:
         if attempt == _ATTEMPTS:
             raise
     time.sleep(attempt / 2)
-    return _post(transport, model, body, attempt + 1)
+    return post(transport, model, route, body, attempt + 1)
 
 
 def read_episodes(file: Path, on_read: Callable[[int], None]) -> Iterator[tuple[str, bytes]]:

@@ -1,0 +1,1 @@
+"""Uploading a table of steps. Only `columns` is imported before one is, because the rest needs DuckDB."""
