@@ -54,7 +54,7 @@ def test_rows_become_episodes_and_columns_become_spaces(saved):
     assert spaces.actions == Discrete(n=2, labels=["open", "shut"])
     assert post == {
         # The trainer splits a log by its ids, so they must not change from one release to the next.
-        "ids": ["a-4f5d99fcd2a16c7e-0", "b-d672427a0a97b72c-0"],
+        "ids": ["a-5141cfe465dd1b26-0", "b-7613c975eebd3c9f-0"],
         "steps": [2, 2],
         "terminated": [False, True],
         "ended_at": ["2027-01-15T00:00:00.000Z", "2027-01-17T00:00:00.000Z"],

@@ -12,7 +12,7 @@ from policyserve.errors import Conflict, InvalidInput, TooLarge, Unavailable
 from policyserve.schema.responses import Stored
 
 # Small enough that storing one post holds SQLite's lock for milliseconds, and within nginx's default limit.
-_POST_BYTES = 1_000_000
+POST_BYTES = 1_000_000
 _ATTEMPTS = 4
 
 
@@ -43,7 +43,7 @@ def _batches(episodes: Iterable[tuple[str, bytes]]) -> Iterator[list[tuple[str, 
     batch: list[tuple[str, bytes]] = []
     size = 0
     for episode in episodes:
-        if batch and size + len(episode[1]) > _POST_BYTES:
+        if batch and size + len(episode[1]) > POST_BYTES:
             yield batch
             batch, size = [], 0
         batch.append(episode)

@@ -8,6 +8,8 @@ from policyserve.client.tables.reading import Table
 from policyserve.errors import InvalidInput, brief
 
 MOST_LABELS = 4096
+# The first rows decide how a column is read. A later cell that does not fit is refused.
+_SAMPLE_ROWS = 50_000
 _DECIMAL = r"[-+]?\d*[.,]\d+([eE][-+]?\d+)?"
 _LIKE_A_NUMBER = r"[^\pL\d]{0,3}\d[\d\pZ.,\x27\x{2019}]*([eE][-+]?\d+)?[^\pL\d]{0,3}"
 _GAPS = ("na", "n/a", "null", "none", "-", "?")
@@ -41,7 +43,7 @@ def has_decimal_comma(table: Table, names: list[str]) -> bool:
             f"AND regexp_full_match({column}, '{_MAYBE_THOUSANDS}') = {is_doubtful})"
             for column in map(table.column, names)
         )
-        return int(table.value(f"SELECT count(*) FROM cells WHERE {' OR '.join(cells)}"))
+        return int(table.value(f"SELECT count(*) FROM (FROM cells LIMIT {_SAMPLE_ROWS}) WHERE {' OR '.join(cells)}"))
 
     commas = rows_with(",")
     if not (commas or table.has_semicolons):
@@ -61,7 +63,7 @@ def is_text(table: Table, name: str, among: str) -> bool:
                 WHEN regexp_full_match({column}, '{_LIKE_A_NUMBER}') THEN -1
                 WHEN lower({column}) IN {_GAPS} OR starts_with({column}, '#') THEN 0
                 ELSE 1
-            END AS vote FROM {among} WHERE {column} IS NOT NULL
+            END AS vote FROM (FROM {among} WHERE {column} IS NOT NULL LIMIT {_SAMPLE_ROWS})
         )""")[0]
     return bool(only_gaps or (votes or 0) > 0)
 
@@ -69,7 +71,8 @@ def is_text(table: Table, name: str, among: str) -> bool:
 def lookalikes(table: Table, name: str) -> Iterator[str]:
     """A warning of the first texts that may be one, typed in two ways."""
     for first, second in table.rows(
-        f"SELECT min(text), max(text) FROM (SELECT DISTINCT nfc_normalize({table.column(name)}) AS text FROM cells) "
+        "SELECT min(text), max(text) FROM (SELECT DISTINCT nfc_normalize(cell) AS text FROM "
+        f"(SELECT DISTINCT {table.column(name)} AS cell FROM cells)) "
         "WHERE lower(text) NOT IN ('true', 'false') GROUP BY lower(rtrim(text, '.')) HAVING count(*) > 1 "
         "ORDER BY 1 LIMIT 1"
     ):

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -14,8 +14,9 @@ from policyserve.client.tables.reading import Table
 from policyserve.schema.spaces import Array
 
 # They take at most a megabyte as JSON. This decides where a long episode is cut, and so the ids of its pieces.
-_VALUES_PER_POST = 40_000
-_POSTS_PER_READ = 20
+_VALUES_PER_PIECE = 40_000
+# Most numbers are short, and a post costs the service some milliseconds whatever it holds.
+_PIECES_PER_POST, _PIECES_PER_READ = 3, 24
 
 
 @dataclass(frozen=True)
@@ -43,26 +44,27 @@ class Rows:
 def parts(table: Table, fields: list[Field]) -> Iterator[Rows]:
     """Whole episodes, or one piece of an episode that is too long for a post. Episodes without a step are left out."""
     width, count = sum(len(field.names) for field in fields), table.value("SELECT count(*) FROM numbers")
-    most, start = max(_VALUES_PER_POST // width, 2), 0
+    most, start = max(_VALUES_PER_PIECE // width, 2), 0
     while start < count:
-        block = _read(table, width, start, start + most * _POSTS_PER_READ)
+        block = _read(table, width, start, start + most * _PIECES_PER_READ)
         is_final = start + len(block) == count
         while len(block) >= (1 if is_final else most):
-            rows = block[:most]
-            if rows.is_last.any():
-                used = int(rows.stops[-1])
-                rows = rows[:used]
+            stops = block[: most * _PIECES_PER_POST].stops
+            stops = stops[np.logical_and.accumulate(np.diff(stops, prepend=0) <= most)]
+            if len(stops):
+                used = int(stops[-1])
+                rows = block[:used]
             else:
                 # The row at which a piece is cut is its final observation, and the next piece's first step.
                 used, cut = most - 1, np.arange(most) == most - 1
-                rows = Rows(rows.values, rows.episode, rows.terminated, cut, ~cut)
+                rows = replace(block[:most], is_last=cut, is_step=~cut)
             block, start = block[used:], start + used
             if rows.is_step.any():
                 yield rows[rows.is_step | np.r_[False, ~rows.is_last[:-1]]]
 
 
 def _read(table: Table, width: int, start: int, stop: int) -> Rows:
-    arrays = table.arrays(f"FROM numbers WHERE rowid >= {start} AND rowid < {stop}")
+    arrays = table.arrays(f"SELECT * EXCLUDE (place) FROM numbers WHERE rowid >= {start} AND rowid < {stop}")
     values = np.column_stack([*(arrays[f"v{index}"] for index in range(width)), arrays["moment"]])
     return Rows(values, *(arrays[name] for name in ("episode", "terminated", "is_last", "is_step")))
 
@@ -75,13 +77,13 @@ class Ids:
     """
 
     def __init__(self, table: Table, fields: list[Field], columns: Columns, is_dated: bool) -> None:
-        self._is_dated, digest = is_dated, hashlib.blake2s(digest_size=12)
+        self._is_dated, digest = is_dated, hashlib.sha256()
         self._previous, self._repeats = "", 0
         self._table: str | None = None
         if not (is_dated or columns.episode):
             for rows in parts(table, fields):
                 digest.update(rows.values.tobytes() + rows.terminated.tobytes())
-            self._table = digest.hexdigest()
+            self._table = digest.hexdigest()[:24]
 
     def of(self, rows: Rows, times: list[str] | None) -> list[str]:
         stops = rows.stops
@@ -92,7 +94,7 @@ class Ids:
         data, bounds = content.tobytes(), [0, *(stops * content[0].nbytes).tolist()]
         ids = []
         for index, name in enumerate(rows.episode[stops - 1].tolist()):
-            digest = hashlib.blake2s(name.encode() + data[bounds[index] : bounds[index + 1]], digest_size=8).hexdigest()
+            digest = hashlib.sha256(name.encode() + data[bounds[index] : bounds[index + 1]]).hexdigest()[:16]
             # Episodes with the same content are all kept. They follow each other in time, or else share a name.
             key = digest if self._is_dated else name
             self._previous, self._repeats = key, self._repeats + 1 if key == self._previous else 0

@@ -32,7 +32,8 @@ def convert(table: Table, columns: Columns, spaces: Spaces, decimal_comma: bool)
     observed = _observed_fields(spaces.observations, columns)
     fields = [*observed, Field(actions.leaf, _arranged("action", spaces.actions, columns.action, actions.leaf.size))]
     fields += [Field(_REWARD, [name]) for name in (columns.reward, columns.probability) if name]
-    values, checks = [], []
+    values: list[str] = []
+    checks = []
     for leaf, names in fields:
         for element, name in enumerate(names):
             value, used = f"v{len(values)}", "true" if name in columns.observation else "is_step"

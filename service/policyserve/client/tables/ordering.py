@@ -29,24 +29,34 @@ def order_rows(table: Table, columns: Columns) -> bool:
     # Among single steps at one time the file's order means nothing, so it must not change what is stored.
     keys.append(values if columns.one_step and columns.time else "place")
     outcome = ", ".join(map(table.column, columns.outcome))
+    rows = f"SELECT *, {episode} AS episode, {moment} AS moment, {terminated} AS terminated FROM cells"
+    is_sorted = not (columns.one_step and columns.time) and _is_in_order(table, rows)
     table.run(f"""
-        CREATE TABLE ordered AS
+        CREATE {"VIEW" if is_sorted else "TABLE"} ordered AS
         SELECT *,
             terminated OR lead(episode) OVER () IS DISTINCT FROM episode AS is_last,
             {columns.one_step} OR NOT is_last OR (terminated AND coalesce({outcome}) IS NOT NULL) AS is_step,
             lead(episode) OVER () = episode AND lead(place) OVER () < place AS was_moved
-        FROM (
-            SELECT *, {episode} AS episode, {moment} AS moment, {terminated} AS terminated
-            FROM cells ORDER BY {", ".join(keys)}
-        )""")
-    if not table.value(f"SELECT count(*) FROM {STEPS}"):
+        FROM ({rows} {"" if is_sorted else "ORDER BY " + ", ".join(keys)})""")
+    if not table.value(f"SELECT count(*) FROM (FROM {STEPS} LIMIT 1)"):
         raise InvalidInput(
             "every episode has a single row, which gives only its final observation: "
             "give --one-step if each row is a whole episode"
         )
-    if columns.time and not columns.one_step and table.value("SELECT bool_or(was_moved) FROM ordered"):
+    if columns.time and not (columns.one_step or is_sorted) and table.value("SELECT bool_or(was_moved) FROM ordered"):
         _refuse_ties(table, columns.time, values)
     return is_dated
+
+
+def _is_in_order(table: Table, rows: str) -> bool:
+    """Most logs are, and sorting one would take longer than reading it."""
+    neighbours = f"""
+        SELECT episode, moment, lag(episode) OVER () AS earlier, lag(moment) OVER () AS before FROM ({rows})"""
+    return bool(
+        table.value(f"""
+        SELECT count(*) = count(DISTINCT episode) FROM ({neighbours})
+        WHERE episode IS DISTINCT FROM earlier OR moment < before""")
+    )
 
 
 def _refuse_ties(table: Table, time: str, values: str) -> None:

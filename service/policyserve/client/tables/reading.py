@@ -117,12 +117,9 @@ class Table:
 
     def _load(self, source: str, parameters: dict[str, str], positions: list[int]) -> None:
         cells = ", ".join(f"nullif(trim(#{at + 1}::VARCHAR), '') AS c{index}" for index, at in enumerate(positions))
-        filled = " OR ".join(f"c{index} IS NOT NULL" for index in range(len(positions)))
-        self.run(
-            f"CREATE TABLE cells AS FROM (SELECT row_number() OVER () - 1 AS place, {cells} FROM {source}) "
-            f"WHERE {filled}",
-            **parameters,
-        )
+        named = ", ".join(map(self.column, self._names))
+        self.run(f"CREATE TABLE loaded AS SELECT {cells} FROM {source}", **parameters)
+        self.run(f"CREATE VIEW cells AS SELECT rowid AS place, * FROM loaded WHERE coalesce({named}) IS NOT NULL")
 
 
 class _Text(NamedTuple):

@@ -45,17 +45,20 @@ def _action_space(table: Table, columns: Columns, decimal_comma: bool) -> Space:
     for name in columns.action:
         value = cells.number(table.column(name), decimal_comma)
         hint = " (an action in words has to be a single column)" if others else ""
-        table.require(name, f"abs({value}) < 1e30", f"a number{hint}", STEPS)
-        summaries += table.rows(
-            f"SELECT min(v), max(v), bool_and(v = floor(v)) FROM (SELECT {value} AS v FROM {STEPS})"
-        )
-    lows, highs, whole = zip(*summaries, strict=True)
+        ((misfit, *summary),) = table.rows(f"""
+            SELECT min(place) FILTER ((abs(v) < 1e30) IS NOT true), min(v), max(v), bool_and(v = floor(v)),
+                count(DISTINCT v) FILTER (v = floor(v))
+            FROM (SELECT place, {value} AS v FROM {STEPS})""")
+        if misfit is not None:
+            table.refuse(name, misfit, f"a number{hint}")
+        summaries.append(summary)
+    lows, highs, whole, different = zip(*summaries, strict=True)
     names = [plain(name) for name in columns.action]
     if columns.continuous or not all(whole):
         low, high = zip(*map(_rounded_outwards, lows, highs), strict=True)
         return Box(low=low, high=high, labels=names) if others else Box(low=low[0], high=high[0])
     counts = [int(high - low) + 1 for low, high in zip(lows, highs, strict=True)]
-    taken = math.prod(counts) if others else table.value(f"SELECT count(DISTINCT {value}) FROM {STEPS}")
+    taken = math.prod(counts) if others else different[0]
     if taken > MOST_CHOICES:
         raise InvalidInput(
             f"the whole numbers in {listing(names)} make {taken:,} different actions, and the limit is "

@@ -11,7 +11,7 @@ from policyserve.client.tables.log import Log
 from policyserve.client.tables.reading import read_table
 from policyserve.client.tables.spaces import describe
 from policyserve.client.transport import Transport, segment, to_json
-from policyserve.client.uploads import post, total
+from policyserve.client.uploads import POST_BYTES, post, total
 from policyserve.errors import NotFound, TooLarge
 from policyserve.schema.labels import Spaces
 from policyserve.schema.responses import Model, Stored
@@ -55,10 +55,12 @@ def _spaces_of(transport: Transport, name: str) -> Spaces | None:
 
 
 def _send(transport: Transport, name: str, episodes: Post) -> Stored:
+    body, is_single = to_json(episodes), len(episodes.ids) == 1
     try:
-        return post(transport, name, "experience/columns", to_json(episodes))
+        if is_single or len(body) <= POST_BYTES:
+            return post(transport, name, "experience/columns", body)
     except TooLarge:
-        if len(episodes.ids) == 1:
+        # The service, or a proxy before it, has a lower limit than usual.
+        if is_single:
             raise
-    # The service, or a proxy before it, has a lower limit than usual.
     return total([_send(transport, name, half) for half in episodes.halves()])
