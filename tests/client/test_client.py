@@ -98,3 +98,10 @@ def test_evaluate_policy_scores_a_remote_policy(client, trained, env_id):
     envs.seed(50_000)
     theirs, _ = evaluate_policy(policy, envs, n_eval_episodes=2)
     assert theirs == pytest.approx(scores(env_id, acting(policy), 2).mean(), rel=1e-5)
+
+
+def test_a_described_model_takes_labels_in_its_download_too(service, client):
+    service.train(env="Shifted-v0", model="described", steps=100, hyperparameters=QUICK)
+    model = client.describe("described", description="Shifts", labels={"observation": ["a", "b", "c", "d"]})
+    downloaded = client.download("described")
+    assert (model.description, downloaded.act(["b", "d"]).tolist()) == ("Shifts", downloaded.act([11, 13]).tolist())

@@ -18,6 +18,7 @@ from policyserve.client.transport import Transport, segment, to_json
 from policyserve.client.uploads import post_episodes, read_episodes
 from policyserve.errors import Conflict, InvalidInput
 from policyserve.schema.gymnasium_spaces import describe_space, is_gymnasium_space
+from policyserve.schema.labels import Spaces
 from policyserve.schema.responses import Alias, Experience, Model, Stored, Version
 
 if TYPE_CHECKING:
@@ -78,6 +79,10 @@ class Client:
         plain = {name: _space_as_json(space, name) for name, space in spaces.items()}
         return Model.model_validate(self._call("POST", "/v1/models", {"name": name} | plain))
 
+    def describe(self, name: str, **changes: Any) -> Model:
+        """`changes` are those of PATCH /v1/models/{name}: `description` and `labels`."""
+        return Model.model_validate(self._call("PATCH", _model_path(name), changes))
+
     def delete_model(self, name: str, delete_experience: bool = False) -> None:
         self._call("DELETE", f"/v1/models/{segment(name)}", delete_experience=delete_experience)
 
@@ -111,7 +116,8 @@ class Client:
 
         number = self.version(reference).version
         content = self._transport.send("GET", f"{_model_path(reference)}/versions/{number}/policy.onnx").content
-        policy = LocalPolicy(content, number)
+        model = self.model(reference)
+        policy = LocalPolicy(content, number, Spaces(model.observation_space, model.action_space).labels)
         if file is not None:
             Path(file).write_bytes(content)
         return policy
