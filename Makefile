@@ -11,7 +11,7 @@ run: .venv/run.installed
 	$(BIN)/policyserve serve --demo
 
 test: .venv/test.installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The kernels index without checks. Numba's cache does not tell the two builds apart, so this one has its own.
 test-bounds: .venv/test.installed

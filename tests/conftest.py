@@ -18,6 +18,11 @@ settings.load_profile("seeded")
 AWKWARD = ROOT / "tests" / "support" / "awkward.py"
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no process is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_docs.py", "test_cluster.py", "test_recovery.py"))
+
+
 @pytest.fixture(scope="session")
 def service(tmp_path_factory):
     """One service that tests share. Each test trains models under names of its own, and breaks nothing."""
