@@ -69,7 +69,9 @@ HEADER, *LINES = CLEAN.splitlines(keepends=True)
 SAVED_AGAIN = {
     "windows.csv": CLEAN.replace("\n", "\r\n").replace("false", "FALSE").replace("é", "e\u0301").encode("utf-8-sig"),
     "german.csv": re.sub(r"2027-01-(..)", r"\1.01.2027", CLEAN.replace(",", ";").replace(".", ",")),
-    "titled.csv": "Boiler log\n,,,,,,\n\n" + CLEAN.replace(",", " , ").replace("level", "Level") + ",,,,,,\n",
+    "titled.csv": '"Boiler\nlog"\n5" pipe\n,,,,,,\n\n'
+    + CLEAN.replace(",", " , ").replace("level", "Level")
+    + ",,,,,,\n",
     "tabs.tsv.gz": gzip.compress(CLEAN.replace(",", "\t").encode()),
     "shuffled [1]*.csv": HEADER + "".join(LINES[::-1]),
 }
@@ -107,6 +109,7 @@ def test_a_data_frame_gives_the_same_episodes(saved, library):
         ("b,2027-01-16", ",2027-01-16", "line 5, column 'run'"),
         ("level", "height", "no column 'level': its header is 'run', 'day', 'height'"),
         ("valve", "level", "2 columns called 'level'"),
+        ("4.5", '"4.5', "line 5: a double quote is not closed"),
         ("4.5", "4,5", "line 5: expected 7 cells, as the header has, got 8"),
     ],
 )

@@ -82,9 +82,9 @@ class Table:
         """DuckDB counts neither blank lines nor those within quotes, and an editor does."""
         if text := self._text:
             with _open(text.file) as lines, contextlib.suppress(csv.Error):
-                records = csv.reader(itertools.islice(lines, text.header_line, None), delimiter=text.separator)
-                for _ in itertools.islice(filter(None, records), place, None):
-                    return f"line {text.header_line + records.line_num}"
+                records = csv.reader(lines, delimiter=text.separator)
+                for _ in itertools.islice(filter(None, itertools.islice(records, text.header_row, None)), place, None):
+                    return f"line {records.line_num}"
         return f"row {place + 1}"
 
     def _load_typed(self, source: str, parameters: dict[str, str]) -> None:
@@ -98,10 +98,15 @@ class Table:
     def _load_text(self, text: "_Text") -> None:
         columns = {f"text{at}": "VARCHAR" for at in range(len(text.header))}
         source = (
-            f"read_csv($file, auto_detect = false, header = false, skip = {text.header_line}, columns = {columns}, "
-            f"delim = '{text.separator}', quote = '\"', escape = '\"', hive_partitioning = false)"
+            f"read_csv($file, auto_detect = false, header = false, skip = {text.header_row - 1}, columns = {columns}, "
+            f"delim = '{text.separator}', quote = '\"', escape = '\"', hive_partitioning = false, "
+            f"compression = '{'gzip' if _is_gzipped(text.file) else 'none'}')"
         )
-        self._load(source, _parameter(text.file), self._positions(text.header))
+        positions = self._positions(text.header)
+        self._load(source, _parameter(text.file), positions, first=1)
+        # Where a title's lines end in another way than the table's, DuckDB skips rows along with it.
+        if [plain(cell or "") for (cell,) in self.rows("SELECT c0 FROM loaded LIMIT 1")] != [text.header[positions[0]]]:
+            raise InvalidInput("the table cannot be read: remove the lines above its header")
 
     def _positions(self, header: list[str]) -> list[int]:
         """A name's case matters only where the header has it in several."""
@@ -115,23 +120,30 @@ class Table:
             positions += found
         return positions
 
-    def _load(self, source: str, parameters: dict[str, str], positions: list[int]) -> None:
+    def _load(self, source: str, parameters: dict[str, str], positions: list[int], first: int = 0) -> None:
         cells = ", ".join(f"nullif(trim(#{at + 1}::VARCHAR), '') AS c{index}" for index, at in enumerate(positions))
         named = ", ".join(map(self.column, self._names))
         self.run(f"CREATE TABLE loaded AS SELECT {cells} FROM {source}", **parameters)
-        self.run(f"CREATE VIEW cells AS SELECT rowid AS place, * FROM loaded WHERE coalesce({named}) IS NOT NULL")
+        self.run(
+            f"CREATE VIEW cells AS SELECT rowid - {first} AS place, * FROM loaded "
+            f"WHERE rowid >= {first} AND coalesce({named}) IS NOT NULL"
+        )
 
 
 class _Text(NamedTuple):
     file: Path
     separator: str
     header: list[str]
-    header_line: int
+    header_row: int
+
+
+def _is_gzipped(file: Path) -> bool:
+    return file.suffix.lower() == ".gz"
 
 
 def _open(file: Path) -> TextIO:
     """DuckDB reports bytes that are not UTF-8, with their line."""
-    opener: Any = gzip.open if file.suffix == ".gz" else open
+    opener: Any = gzip.open if _is_gzipped(file) else open
     lines: TextIO = opener(file, "rt", encoding="utf-8-sig", errors="replace", newline="")
     return lines
 
@@ -147,7 +159,7 @@ def _find_header(file: Path, names: Sequence[str]) -> _Text:
     wanted, candidates = {plain(name).lower() for name in names}, []
     for separator in _SEPARATORS:
         records = csv.reader(top, delimiter=separator, skipinitialspace=True)
-        candidates += [_Text(file, separator, list(map(plain, record)), records.line_num) for record in records]
+        candidates += [_Text(file, separator, list(map(plain, record)), row) for row, record in enumerate(records, 1)]
     return max(
         candidates,
         key=lambda text: (len(wanted.intersection(map(str.lower, text.header))), sum(map(bool, text.header))),
@@ -178,7 +190,7 @@ def read_table(source: Any, names: Sequence[str]) -> Iterator[Table]:
         database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false").fetchall()
         try:
             yield Table(database, source, names)
-        except (duckdb.Error, csv.Error, EOFError, zlib.error) as error:
+        except (duckdb.Error, csv.Error, EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InvalidInput(_explain(error)) from None
 
 
@@ -186,6 +198,8 @@ def _explain(error: Exception) -> str:
     """DuckDB goes on to suggest options that our users cannot give."""
     if found := re.search(r"Line: (\d+).*Expected Number of Columns: (\d+) Found: (\d+)", str(error), re.DOTALL):
         return f"line {found[1]}: expected {found[2]} cells, as the header has, got {found[3]}"
+    if found := re.search(r"Line: (\d+).*unterminated quote", str(error), re.DOTALL):
+        return f"line {found[1]}: a double quote is not closed where its cell ends"
     if "state machine" in str(error):
         return "the table cannot be read: its lines end in different ways, or a quote is out of place. Save it again"
     cause = " ".join(re.split(r"Possible (?:fixes|Solution)|The search space|\n\n", str(error))[0].split())
