@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-BENCHMARKS := serving same_work time_to_policy learning ablation distributions inventory offline verdicts \
+BENCHMARKS := serving same_work time_to_policy learning ablation distributions inventory offline verdicts tables \
 	other_environments scale interfaces dashboard faults chart
 
 .PHONY: run test test-bounds lint bench pins

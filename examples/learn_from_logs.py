@@ -19,7 +19,7 @@ client.upload_experience(
     terminated="season_over",
     probability="probability",
 )
-client.train(model="shop", source="experience", steps=2000, seed=0).wait()
+client.train(model="shop", source="experience", seed=0).wait()
 
 version = client.version("shop@latest")
 print(f"The verdict on version {version.version} is {version.estimate.verdict}. {version.estimate.reason}")

@@ -190,6 +190,8 @@ class Tuple(Value):
 Space: TypeAlias = Annotated[Box | Discrete | MultiDiscrete | MultiBinary | Dict | Tuple, Field(discriminator="type")]
 
 
+_ANY_SPACE: TypeAdapter[Space] = TypeAdapter(Space, config=ConfigDict(defer_build=True))
+
+
 def parse_space(description: Any) -> Space:
-    adapter: TypeAdapter[Space] = TypeAdapter(Space)
-    return adapter.validate_python(description)
+    return _ANY_SPACE.validate_python(description)

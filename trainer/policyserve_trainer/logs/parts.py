@@ -12,8 +12,8 @@ from policyserve.encoding.episodes import Episode
 from policyserve.schema.spaces import Array
 
 HELD_OUT_SHARE = 0.3
-# A log of a few long episodes is split in blocks, each long enough to hold nearly all of a discounted return.
-_FEW_EPISODES, _BLOCK_STEPS = 30, 300
+# Very long episodes, or a few long ones, are split in blocks, each long enough to hold nearly all of a discounted return.
+_FEW_EPISODES, _LONGEST_EPISODE, _BLOCK_STEPS = 30, 2000, 300
 _MOST_STEPS = 100_000
 
 
@@ -23,13 +23,15 @@ def split(episodes: dict[str, Episode], *shares: float) -> list[list[Episode]]:
     An episode's id decides its part, so it is the same for every seed, and stays so as the log grows. A policy that
     starts from an earlier one has then not seen its held-out episodes either.
     """
-    if len(episodes) < _FEW_EPISODES:
-        episodes = {
-            f"{name}#{at}": block for name, whole in episodes.items() for at, block in enumerate(_blocks(whole))
-        }
-    draws = [int.from_bytes(hashlib.blake2s(name.encode(), digest_size=4).digest()) / 2**32 for name in episodes]
+    blocks: dict[str, Episode] = {}
+    for name, whole in episodes.items():
+        if len(episodes) < _FEW_EPISODES or whole.steps > _LONGEST_EPISODE:
+            blocks |= {f"{name}#{at}": block for at, block in enumerate(_blocks(whole))}
+        else:
+            blocks[name] = whole
+    draws = [int.from_bytes(hashlib.blake2s(name.encode(), digest_size=4).digest()) / 2**32 for name in blocks]
     parts: list[list[Episode]] = [[] for _ in range(len(shares) + 1)]
-    for part, episode in zip(np.searchsorted(np.cumsum(shares), draws), episodes.values(), strict=True):
+    for part, episode in zip(np.searchsorted(np.cumsum(shares), draws), blocks.values(), strict=True):
         parts[part].append(episode)
     return parts
 
