@@ -12,7 +12,7 @@ from policyserve.encoding.episodes import Episode
 from policyserve.schema.spaces import Array
 
 HELD_OUT_SHARE = 0.3
-# Very long episodes, or a few long ones, are split in blocks, each long enough to hold nearly all of a discounted return.
+# Very long episodes, or a few long ones, are split in blocks that each hold nearly all of a discounted return.
 _FEW_EPISODES, _LONGEST_EPISODE, _BLOCK_STEPS = 30, 2000, 300
 _MOST_STEPS = 100_000
 
