@@ -42,6 +42,9 @@ def test_a_full_disk_fails_the_job_shows_in_monitoring_and_is_freed_by_a_delete(
         eventually(fill_until_failed, seconds=20)
         failed = service.get(f"/v1/jobs/{job}")
         assert "disk is full" in failed["error"] and failed["restarts"] == 0
+        # The filler may have taken the reserve in the moment when the failing job released it.
+        (disk / "filler").unlink()
+        Database(sqlite_url(disk / "registry.db")).fill_reserve()
         fill(disk / "filler")
         assert "policyserve_disk_full 1.0" in service.http.get("/metrics").text
         assert service.get("/readyz")["status"] == "degraded"

@@ -59,7 +59,8 @@ def test_settling_that_would_not_fit_in_memory_fails_at_once(service):
 
 
 def test_the_winner_on_fresh_seeds_is_served_though_luckier_versions_scored_higher(service):
-    job = service.train(env="Lottery-v0", steps=40_000, hyperparameters=BRIEF | {"train_every": 32})
+    # With this seed, early versions are lucky in their evaluations.
+    job = service.train(env="Lottery-v0", steps=40_000, seed=2, hyperparameters=BRIEF | {"train_every": 32})
     *earlier, winner = service.versions("lottery-v0")
     assert service.get("/v1/models/lottery-v0")["serving_version"] == job["best_version"] == winner["version"]
     assert job["best_return"] < max(version["evaluation"]["mean_return"] for version in earlier)
