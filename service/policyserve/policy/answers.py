@@ -6,6 +6,7 @@ import numpy as np
 
 from policyserve.encoding.actions import Choices
 from policyserve.encoding.observations import Feeds
+from policyserve.policy.exploration import explore
 from policyserve.policy.file import Prediction, Signature
 from policyserve.policy.query import Query
 from policyserve.policy.statistics import cvar, quantile_at, spread
@@ -47,7 +48,7 @@ def choose(policy: Signature, query: Query, outputs: Array | Prediction, rng: np
             if query.risk_alpha
             else actions.action[:: len(actions.action) // query.count]
         )
-    return _explore(policy, query, actions, rng) if query.explore else actions
+    return explore(policy, query, actions, rng) if query.explore else actions
 
 
 def _by_risk(policy: Signature, query: Query, prediction: Prediction) -> Array:
@@ -62,21 +63,6 @@ def _by_risk(policy: Signature, query: Query, prediction: Prediction) -> Array:
         tails[~trusted] = -np.inf
     chosen: Array = policy.actions.table[tails.argmax(axis=1)]
     return chosen
-
-
-def _explore(policy: Signature, query: Query, actions: Array, rng: np.random.Generator) -> Array:
-    codec = policy.actions
-    if not isinstance(codec, Choices):
-        # Encoded actions span 2.
-        return codec.decode(codec.encode(actions) + rng.normal(0, 2 * query.explore, (query.count, codec.leaf.size)))
-    exploring = np.flatnonzero(rng.random(query.count) < query.explore)
-    if len(exploring):
-        draws = rng.random((len(exploring), codec.count))
-        if (masks := query.feeds.get("action_mask")) is not None:
-            draws += masks[exploring]
-        actions = actions.copy()
-        actions[exploring] = codec.table[draws.argmax(axis=1)]
-    return actions
 
 
 def describe(policy: Signature, query: Query, prediction: Prediction, rng: np.random.Generator) -> Distributions:
