@@ -44,6 +44,8 @@ def _tails(policy: Policy, episodes: Sequence[Episode]) -> Array:
 
 def drift_of(policy: Policy, episodes: Sequence[Episode]) -> list[tuple[float, float] | None]:
     """For each episode that the policy played: the return that it predicted for those steps, and their rewards."""
+    if policy.metadata.imported:
+        return [None] * len(episodes)
     gamma = policy.metadata.gamma
     known = {index: found for index, episode in enumerate(episodes) if (found := _with_masks(policy, episode))}
     pairs: list[tuple[float, float] | None] = [None] * len(episodes)

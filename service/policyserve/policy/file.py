@@ -1,5 +1,6 @@
 """A policy file, loaded and ready to run."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -37,6 +38,8 @@ class PolicyMetadata(Value):
     observes_mask: bool = False
     """Whether the policy keeps to the mask in `observation["action_mask"]`."""
     deadline: Deadline | None = None
+    imported: bool = False
+    """It was trained elsewhere, and gives nothing but `action`."""
 
 
 @dataclass(frozen=True)
@@ -63,11 +66,12 @@ class Prediction(NamedTuple):
     quantiles: Array
     """(batch, heads, N), sorted"""
     supported: Array | None
-    """(batch, heads): the actions that the log had evidence for, if the policy was learned from one."""
+    """(batch, heads): whether the data held enough of each action there. None where the version cannot tell."""
+    familiar: Array | None
+    """(batch,): whether the observation lies near any that the version learned from. None likewise."""
 
     def rows(self, start: int, stop: int) -> "Prediction":
-        supported = None if self.supported is None else self.supported[start:stop]
-        return Prediction(self.action[start:stop], self.mean[start:stop], self.quantiles[start:stop], supported)
+        return self._make(None if array is None else array[start:stop] for array in self)
 
 
 class Signature:
@@ -124,7 +128,9 @@ class Policy(Signature):
         outputs = dict(zip(self._outputs, self._whole().run(self._outputs, feeds), strict=True))
         quantiles = outputs.get("quantiles", outputs["mean"][:, :, None])
         # np.sort is several times quicker than the graph's TopK.
-        return Prediction(outputs["action"], outputs["mean"], np.sort(quantiles), outputs.get("supported"))
+        return Prediction(
+            outputs["action"], outputs["mean"], np.sort(quantiles), outputs.get("supported"), outputs.get("familiar")
+        )
 
     def feeds(self, rows: Array, masks: Array | None) -> Feeds:
         feeds = self.observations.to_feeds(rows)
@@ -133,13 +139,21 @@ class Policy(Signature):
             feeds["action_mask"] = np.ones((len(rows), self.heads), np.bool_) if masks is None else masks
         return feeds
 
-    def own_returns(self, rows: Array, masks: Array | None) -> tuple[Array, Array]:
-        """The mean (batch,) and the quantiles (batch, N) of the return that follows the policy's own action."""
-        means, quantiles = [], []
+    def _in_parts(self, rows: Array, masks: Array | None) -> Iterator[Prediction]:
         stride = max(1, 2**18 // (self.heads * max(self.metadata.quantiles, 1)))
         for start in range(0, len(rows), stride):
             part = slice(start, start + stride)
-            prediction = self.predict(self.feeds(rows[part], None if masks is None else masks[part]))
+            yield self.predict(self.feeds(rows[part], None if masks is None else masks[part]))
+
+    def familiar(self, rows: Array) -> Array | None:
+        if "familiar" not in self._outputs:
+            return None
+        return np.concatenate([prediction.familiar for prediction in self._in_parts(rows, None)])
+
+    def own_returns(self, rows: Array, masks: Array | None) -> tuple[Array, Array]:
+        """The mean (batch,) and the quantiles (batch, N) of the return that follows the policy's own action."""
+        means, quantiles = [], []
+        for prediction in self._in_parts(rows, masks):
             head = self.actions.encode(prediction.action)[:, 0] if isinstance(self.actions, Choices) else 0
             chosen = (np.arange(len(prediction.mean)), head)
             means.append(prediction.mean[chosen])

@@ -102,6 +102,8 @@ def _alpha(name: str, value: float, policy: Signature) -> float:
 
 
 def require_distributions(policy: Signature) -> None:
+    if policy.metadata.imported:
+        raise Conflict("this version was imported, and gives only actions: train one from its experience instead")
     if not policy.metadata.quantiles:
         raise Conflict(
             "this version has a scalar critic, which learns only the mean: "
@@ -131,6 +133,8 @@ def _read_choice_options(request: ActRequest, policy: Signature, query: Query) -
             misplaced = "risk" if masks is None else name
             raise InvalidInput(f"{misplaced}: it applies to discrete actions only; compare candidate_actions instead")
         return
+    if request.risk:
+        require_distributions(policy)
     query.risk_alpha = _alpha("risk.alpha", request.risk.alpha, policy) if request.risk else None
     place = field("action_mask", query.single)
     if masks is not None:
