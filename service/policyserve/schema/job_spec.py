@@ -76,6 +76,16 @@ class Period(Value):
     until: Time | None = Field(default=None, alias="to")
 
 
+class CanaryTerms(Value):
+    share: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    """Of the alias's episodes of `decisions`."""
+    promote: Literal["never", "when_better"] = "never"
+
+
+class JobCanary(CanaryTerms):
+    alias: Name = "production"
+
+
 class JobSpec(Value):
     """A request to train."""
 
@@ -109,6 +119,8 @@ class JobSpec(Value):
     """A model reference whose weights the job starts from."""
     hyperparameters: GivenHyperparameters = GivenHyperparameters()
     evaluation: EvaluationSpec = EvaluationSpec()
+    canary: JobCanary | None = None
+    """Opens a canary with the job's result, unless its verdict is `worse`."""
 
     @model_validator(mode="after")
     def _complete_and_check(self) -> Self:

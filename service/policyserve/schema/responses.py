@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict
 
 from policyserve.schema.hyperparameters import Algorithm
-from policyserve.schema.job_spec import JobState, Phase, TimeLimit
+from policyserve.schema.job_spec import JobCanary, JobState, Phase, TimeLimit
 from policyserve.schema.reports import Estimate, Evaluation
 from policyserve.schema.spaces import MaskLayout, Space
 
@@ -43,6 +43,9 @@ class Job(View):
     init_from: str | None
     hyperparameters: dict[str, Any]
     evaluation: dict[str, int | None]
+    canary: JobCanary | None = None
+    canary_result: str | None = None
+    """What was done about `canary` when the job succeeded, and why, in a sentence."""
     task: str | None
     step: int
     steps: int
@@ -107,13 +110,22 @@ class Model(View):
     latest_version: int | None
     serving_version: int | None
     """What the bare name means."""
+    canaries: dict[str, int] = {}
+    """For each alias that has a running canary, the version on trial."""
+    reward_window_seconds: float = 600
+    """How long a decision waits for its outcome."""
+    default_reward: float = 0
+    """The reward of a decision that gets none within the window."""
     created_at: str
 
 
 class Version(View):
     model: str
     version: int
-    job: int
+    job: int | None
+    """Null for an imported version."""
+    imported: bool = False
+    """Whether it was trained elsewhere. It then gives actions, and no distributions."""
     step: int
     task: str | None
     sha256: str
@@ -126,10 +138,31 @@ class Version(View):
     created_at: str
 
 
+class Evidence(View):
+    """The undiscounted returns of a canary's episodes, against those of its baseline in the same period."""
+
+    version: int
+    baseline_version: int
+    episodes: int
+    """Of both versions. An episode counts once the window of its last decision has ended."""
+    canary_episodes: int
+    baseline_episodes: int
+    canary_return: float | None
+    baseline_return: float | None
+    difference: float | None
+    interval: list[float] | None
+    """It holds the true difference with 95% confidence, however often it is read. Null until episodes can tell."""
+    verdict: Literal["better", "worse", "unknown"]
+
+
 class AliasMove(View):
     action: Literal["set", "rollback", "delete"]
     version: int | None
     at: str
+    reason: str | None = None
+    """Why the service made the move. Null for a move by hand."""
+    evidence: Evidence | None = None
+    """Of the canary that this move promoted."""
 
 
 class Alias(View):
@@ -183,6 +216,42 @@ class Drift(View):
     """For a cut episode, the prediction at its start less the discounted prediction at the cut."""
     realised_return: float
     realised_return_standard_error: float | None
+    realised_return_interval: list[float] | None = None
+    """95%, as `gap_interval` is. Both are null below 30 episodes."""
+    gap: float = 0
+    """Realised minus predicted. A steady gap is a bias of the prediction, and no drift."""
+    gap_interval: list[float] | None = None
+    changed: bool | None = None
+    """Whether the gap has changed: within the version's days, or by this day. Null while they cannot tell."""
+    changed_on: str | None = None
+    """The first day after the change."""
+    change: float | None = None
+    """The gap from `changed_on` onwards, minus the gap before it."""
+
+
+class Unfamiliar(View):
+    """Steps whose observation lay far from all that the acting version had learned from, explored ones included."""
+
+    version: int
+    day: str | None
+    """Null in a version's total."""
+    steps: int
+    """How many the version could judge."""
+    unfamiliar: int
+
+
+class DecisionCounts(View):
+    """Since the model was made, whatever the period."""
+
+    made: int = 0
+    pending: int = 0
+    """Their window or their episode is still open, so they count nowhere else yet."""
+    rewarded: int = 0
+    """Closed with a reward from an outcome."""
+    defaulted: int = 0
+    """Closed with the model's `default_reward`."""
+    late_outcomes: int = 0
+    unknown_outcomes: int = 0
 
 
 class LeftOut(View):
@@ -191,7 +260,7 @@ class LeftOut(View):
     no_version: int
     explored: int
     no_prediction: int
-    """The version had been deleted, or the episode is one cut step without the masks that the version needs."""
+    """The version was imported or had been deleted, or the episode is one cut step without the masks that it needs."""
 
 
 class Experience(View):
@@ -201,3 +270,7 @@ class Experience(View):
     versions: list[Drift]
     days: list[Drift]
     left_out: LeftOut
+    unfamiliar: list[Unfamiliar] = []
+    """By version. One that cannot tell has no entry."""
+    unfamiliar_days: list[Unfamiliar] = []
+    decisions: DecisionCounts = DecisionCounts()

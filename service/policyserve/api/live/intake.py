@@ -5,12 +5,11 @@ import contextlib
 import functools
 import hashlib
 import itertools
-import unicodedata
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from policyserve.api.bodies import parse_json
 from policyserve.api.live.packing import pack_all
@@ -23,18 +22,13 @@ from policyserve.policy.calibration import drift_of
 from policyserve.policy.file import Policy
 from policyserve.registry import experience, models, versions
 from policyserve.registry.database import Database
-from policyserve.schema.refusals import EPISODE_ID_PATTERN, validated
+from policyserve.schema.decisions import EpisodeId
+from policyserve.schema.refusals import validated
 from policyserve.schema.responses import Model, Stored
 from policyserve.schema.spaces import Array, Count, Value
 from policyserve.schema.times import Time, timestamp
 
 _NUMBER = Leaf.of_type("number", (), "float64")
-
-
-# An accent can be saved in two ways, and either must name the same episode.
-EpisodeId = Annotated[
-    str, Field(pattern=EPISODE_ID_PATTERN), AfterValidator(lambda text: unicodedata.normalize("NFC", text))
-]
 
 
 class LoggedEpisode(Value):

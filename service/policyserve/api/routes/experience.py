@@ -6,7 +6,7 @@ from fastapi import Query, Request
 from pydantic import BaseModel
 
 from policyserve.api.live import intake
-from policyserve.api.live.intake import EpisodeId, LoggedEpisode
+from policyserve.api.live.intake import LoggedEpisode
 from policyserve.api.routes import parameters
 from policyserve.api.routes.parameters import Cursor, Limit, ModelName, documented_body
 from policyserve.api.service import ServiceDependency
@@ -14,6 +14,7 @@ from policyserve.encoding.actions import Choices, action_codec
 from policyserve.encoding.masks import MaskCodec
 from policyserve.encoding.observations import ObservationCodec, as_written
 from policyserve.registry import experience, models
+from policyserve.schema.decisions import EpisodeId
 from policyserve.schema.responses import EpisodeSummary, Experience, Page, Stored
 from policyserve.schema.times import Time
 
