@@ -53,7 +53,7 @@ class Comparison(NamedTuple):
 
 
 def margin(canary: Moments, baseline: Moments) -> Array:
-    """Half the interval's width, or infinity where there is none. Moments that hold arrays give one for each element."""
+    """Half the interval's width, or infinity where there is none. The moments may hold arrays."""
     both = canary.merged(baseline)
     with np.errstate(divide="ignore", invalid="ignore"):
         pooled = np.divide(both.squared_deviations, both.episodes - 1)
