@@ -5,7 +5,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 
 from policyserve.errors import Conflict, InvalidInput, NotFound
-from policyserve.registry import models, versions
+from policyserve.registry import canary_state, models, versions
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database
 from policyserve.registry.references import PRODUCTION
@@ -30,13 +30,22 @@ def _trail(connection: sa.Connection, model: str, alias: str) -> list[int]:
     return [*(version for version in row.earlier if version in kept), row.version]
 
 
-def _move(connection: sa.Connection, model: str, alias: str, action: str, trail: list[int]) -> None:
-    key = {"model": model, "alias": alias}
+def _move(
+    connection: sa.Connection, model: str, alias: str, action: str, trail: list[int], reason: str | None = None
+) -> None:
+    """Any move ends the alias's canary, whose baseline is then no longer served."""
+    key, version, evidence = {"model": model, "alias": alias}, trail[-1] if trail else None, None
+    if (canary := canary_state.running(connection, model, alias)) is not None:
+        if canary["version"] == version:
+            evidence = canary_state.evidence_of(canary).model_dump()
+            canary_state.end(connection, canary, "promoted", reason or f"{alias} was moved to it by hand.")
+        else:
+            canary_state.end(connection, canary, "stopped", f"{alias} was moved away from its baseline.")
     connection.execute(t.aliases.delete().filter_by(**key))
     if trail:
-        connection.execute(t.aliases.insert().values(version=trail[-1], earlier=trail[-_REMEMBERED_MOVES:-1], **key))
-    version = trail[-1] if trail else None
-    connection.execute(t.alias_moves.insert().values(action=action, version=version, at=timestamp(), **key))
+        connection.execute(t.aliases.insert().values(version=version, earlier=trail[-_REMEMBERED_MOVES:-1], **key))
+    move = {"action": action, "version": version, "at": timestamp(), "reason": reason, "evidence": evidence}
+    connection.execute(t.alias_moves.insert().values(**move, **key))
     models.touch(connection, model, **({"promoted": True} if alias == PRODUCTION else {}))
 
 
@@ -55,20 +64,23 @@ def get(database: Database, model: str, alias: str) -> Alias:
         return _view(connection, model, alias)
 
 
+def move_to(connection: sa.Connection, model: str, alias: str, version: int, reason: str | None = None) -> None:
+    trail, served = _trail(connection, model, alias), models.pointers_of(connection, model).served_by(alias)
+    if trail[-1:] != [version]:
+        earlier = trail or ([] if served is None or served == version else [served])
+        _move(connection, model, alias, "set", [*earlier, version], reason)
+
+
 def point(database: Database, model: str, alias: str, version: int, believed: Collection[int | None] = ()) -> Alias:
     """`believed` may hold what the caller takes to be served now, which is None for nothing."""
     with database.write() as connection:
         versions.require(connection, model, str(version))
-        trail, pointers = _trail(connection, model, alias), models.pointers_of(connection, model)
-        if trail[-1:] == [version]:
-            return _view(connection, model, alias)
-        # Until the first promotion, the bare name serves the best version, so that is what production replaces.
-        served = pointers.serving if alias == PRODUCTION else pointers.aliases.get(alias)
-        if believed and served not in believed:
+        pointers = models.pointers_of(connection, model)
+        served = pointers.served_by(alias)
+        if believed and served not in believed and pointers.aliases.get(alias) != version:
             now = "nothing" if served is None else f"version {served}"
             raise Conflict(f"{model}@{alias} was not moved, because it would replace {now}, which is not from_version")
-        earlier = trail or ([] if served is None or served == version else [served])
-        _move(connection, model, alias, "set", [*earlier, version])
+        move_to(connection, model, alias, version)
         return _view(connection, model, alias)
 
 

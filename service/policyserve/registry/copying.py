@@ -16,7 +16,7 @@ from policyserve.runtime.settings import sqlite_url
 _ROWS_AT_ONCE = 200
 # Trainers announce themselves, so their rows belong to the database that they are connected to.
 _COPIED = [table for table in t.metadata.sorted_tables if table is not t.trainers]
-_SERIALS = {t.jobs: "id", t.alias_moves: "id", t.episodes: "serial"}
+_SERIALS = {t.jobs: "id", t.alias_moves: "id", t.episodes: "serial", t.canaries: "id"}
 
 
 def open_existing(url: str) -> Database:

@@ -3,7 +3,9 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Callable, Iterator
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -22,6 +24,7 @@ _Item = TypeVar("_Item")
 BUSY_SECONDS = 3
 RESERVE_BYTES = 4 * 2**20
 """SQLite needs room for its journal even to delete a row, so a file beside it holds this much for a full disk."""
+_FIRST_PAUSE_SECONDS, _GAP_SECONDS = 0.0005, 0.02
 _WRITER_LOCK = 0x706F6C69
 # A paused process must not hold the writers' lock for ever.
 _TIMEOUTS = f"SET LOCAL lock_timeout = '{BUSY_SECONDS}s'; SET LOCAL idle_in_transaction_session_timeout = '60s'"
@@ -102,6 +105,8 @@ class Database:
             if isolated and not self.is_sqlite:
                 connection.execution_options(isolation_level="REPEATABLE READ")
             connection.exec_driver_sql("BEGIN" if self.is_sqlite else _TIMEOUTS)
+            if self.is_sqlite:
+                self._take_lock(connection, "PRAGMA schema_version")
             yield connection
 
     @contextlib.contextmanager
@@ -115,6 +120,11 @@ class Database:
             with self.using_reserve() if essential else contextlib.nullcontext():
                 yield connection
                 connection.commit()
+
+    def give_way(self) -> None:
+        """Between the transactions of a long task. SQLite keeps no queue, so those who wait need a gap to get in."""
+        if self.is_sqlite:
+            time.sleep(_GAP_SECONDS)
 
     @property
     def _reserve(self) -> Path:
@@ -142,9 +152,31 @@ class Database:
             self.fill_reserve()
 
     def _begin(self, connection: sa.Connection, exclusive: bool, timeouts: str = _TIMEOUTS) -> None:
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else timeouts)
-        if exclusive and not self.is_sqlite:
+        if self.is_sqlite:
+            self._take_lock(connection, "BEGIN IMMEDIATE")
+            return
+        connection.exec_driver_sql(timeouts)
+        if exclusive:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITER_LOCK)))
+
+    def _take_lock(self, connection: sa.Connection, statement: str) -> None:
+        """SQLite soon tries only ten times a second, and would miss the short gaps between commits of decisions."""
+        driver: Any = connection.connection.driver_connection
+        started = time.monotonic()
+        # SQLAlchemy commits or rolls back only a transaction that it knows of.
+        connection.exec_driver_sql("PRAGMA busy_timeout=0")
+        try:
+            while True:
+                try:
+                    driver.execute(statement).fetchall()
+                    return
+                except sqlite3.OperationalError as error:
+                    waited = time.monotonic() - started
+                    if waited > BUSY_SECONDS or not error.sqlite_errorname.startswith(_BUSY):
+                        raise self._explain(error) from None
+                    time.sleep(_FIRST_PAUSE_SECONDS + waited / 20)
+        finally:
+            driver.execute(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000}")
 
     def is_outdated(self, scripts: str | None = None) -> bool:
         # Alembic is slow to import, and API workers never need it.
@@ -209,6 +241,26 @@ def _opening() -> Iterator[None]:
         yield
     except sa.exc.DatabaseError as error:
         raise Conflict(f"the registry cannot be opened: {error.orig}") from None
+
+
+def execute_plain(
+    connection: sa.Connection, statement: str, parameters: tuple[Any, ...] | list[tuple[Any, ...]]
+) -> sa.CursorResult[Any]:
+    """SQL with a ? for each parameter, run once for each tuple in a list.
+
+    SQLAlchemy would take longer over each row's parameters than SQLite takes to store it.
+    """
+    is_sqlite = connection.dialect.name == "sqlite"
+    return connection.exec_driver_sql(statement if is_sqlite else statement.replace("?", "%s"), parameters)
+
+
+def marks(count: int) -> str:
+    return ", ".join("?" * count)
+
+
+def in_parts(items: Sequence[_Item], size: int = 5000) -> Iterator[Sequence[_Item]]:
+    """A statement takes a limited number of parameters."""
+    return (items[start : start + size] for start in range(0, len(items), size))
 
 
 def paged(

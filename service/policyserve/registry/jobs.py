@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from policyserve.encoding.actions import action_codec
 from policyserve.errors import Conflict, InvalidInput, NotFound
-from policyserve.registry import experience, models, versions
+from policyserve.registry import aliases, models, totals, versions
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
 from policyserve.registry.references import split_reference
@@ -85,14 +85,21 @@ def _complete(connection: sa.Connection, spec: JobSpec) -> JobSpec:
     filled = spec.model_dump()
     if spec.seed is None:
         filled["seed"] = secrets.randbelow(2**31)
+    if spec.canary is not None:
+        aliases.require_settable(spec.canary.alias)
     if spec.init_from is not None:
         start = versions.require(connection, *split_reference(spec.init_from))
+        if start["job"] is None:
+            raise Conflict(f"init_from: {spec.init_from} was imported, so it has no weights that a job could train on")
         filled["init_from"] = f"{start['model']}@{start['version']}"
     if spec.source == "experience":
         model = models.require(connection, spec.model)
         if not models.has_experience(connection, spec.model):
-            raise Conflict(f"{spec.model} has no experience: POST /v1/models/{spec.model}/experience first")
-        if spec.experience and not experience.extent(connection, spec.model, spec.experience).episodes:
+            raise Conflict(
+                f"{spec.model} has no experience: POST /v1/models/{spec.model}/experience first, "
+                "or wait until the reward window of its decisions has ended"
+            )
+        if spec.experience and not totals.extent(connection, spec.model, spec.experience).episodes:
             raise Conflict(f"experience: no episode of {spec.model} ended in that period")
         algorithm = action_codec(parse_space(model["action_space"])).algorithm
         if spec.algorithm not in (None, algorithm):

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import sqlalchemy as sa
 
 from policyserve.policy.file import Checkpoint
-from policyserve.registry import models, versions
+from policyserve.registry import job_canaries, models, versions
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database
 from policyserve.schema.job_spec import JobSpec
@@ -120,6 +120,8 @@ def start(
             connection.execute(t.metrics.delete().filter_by(job=lease.job))
         model = _hold(connection, lease, **values).model
         models.bind(connection, model, observations, actions, declared=False)
+        if spec.canary is not None:
+            job_canaries.hold_baseline(connection, lease.job, model, spec.canary)
         if spec.env is not None:
             known = spec.model_dump(include={"env": True, "env_kwargs": True, "evaluation": {"episodes", "max_steps"}})
             models.touch(connection, model, environment=known)
@@ -174,6 +176,7 @@ def _end(connection: sa.Connection, lease: Lease, ending: Ending) -> None:
         values |= {"state": "queued", "ended_at": None, "before_resume": row.before_resume}
     elif ending.state == "succeeded":
         values |= {"target_reached": ending.target_reached, "snapshot_kept_since": values["ended_at"]}
+        values["canary_result"] = job_canaries.try_result(connection, lease.job)
     if ending.test_return is not None and ending.tested_score in (None, row.best_return):
         values |= _columns("test_return", ending.test_return)
     _hold(connection, lease, owner=None, phase=None, **values)

@@ -8,9 +8,11 @@ import sqlalchemy as sa
 from policyserve.encoding.actions import action_codec
 from policyserve.encoding.observations import ObservationCodec
 from policyserve.errors import Conflict, NotFound
+from policyserve.registry import ledgers
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
-from policyserve.registry.references import Pointers
+from policyserve.registry.references import Pointers, Trial
+from policyserve.schema.decisions import DEFAULT_WINDOW_SECONDS
 from policyserve.schema.labels import Labels, Spaces
 from policyserve.schema.responses import Model, Page
 from policyserve.schema.spaces import Space, parse_space
@@ -28,11 +30,22 @@ def find(connection: sa.Connection, name: str) -> sa.RowMapping | None:
 
 def require(connection: sa.Connection, name: str) -> sa.RowMapping:
     if (row := find(connection, name)) is None:
-        raise _missing(name)
+        raise missing(name)
     return row
 
 
-def _missing(name: str) -> NotFound:
+def require_same(connection: sa.Connection, model: Model) -> sa.RowMapping:
+    """`model` is as it was when a request was validated against its spaces."""
+    if (row := require(connection, model.name))["created_at"] != model.created_at:
+        raise declared_again(model.name)
+    return row
+
+
+def declared_again(name: str) -> Conflict:
+    return Conflict(f"{name} was deleted and declared again during this request: send it again")
+
+
+def missing(name: str) -> NotFound:
     return NotFound(f"there is no model named {name}: GET /v1/models lists them, and POST /v1/jobs trains one")
 
 
@@ -58,6 +71,7 @@ def bind(connection: sa.Connection, name: str, observations: Space, actions: Spa
     fresh = spaces | {"deleted": False, "declared": declared, "promoted": False, "created_at": timestamp()}
     if connection.execute(sa.select(t.models.c.name).where(t.models.c.name == name)).first() is None:
         connection.execute(t.models.insert().values(name=name, revision=0, last_version=0, **fresh))
+        connection.execute(t.ledgers.insert().values(model=name))
     touch(connection, name, **fresh)
     return True
 
@@ -67,8 +81,12 @@ def _pointers(connection: sa.Connection, rows: Sequence[sa.RowMapping]) -> dict[
     named = sa.select(*t.aliases.c["model", "alias", "version"]).order_by(t.aliases.c.alias)
     for model, alias, version in connection.execute(named.where(t.aliases.c.model.in_(aliases))):
         aliases[model][alias] = version
+    trials: dict[str, dict[str, Trial]] = {name: {} for name in aliases}
+    running = sa.select(*t.canaries.c[("model", "alias", *Trial._fields)]).filter_by(state="running")
+    for model, alias, *trial in connection.execute(running.where(t.canaries.c.model.in_(aliases))):
+        trials[model][alias] = Trial(*trial)
     return {
-        name: Pointers(name, aliases[name], row["best_version"], row["latest_version"], row["promoted"])
+        name: Pointers(name, aliases[name], row["best_version"], row["latest_version"], row["promoted"], trials[name])
         for row in rows
         if (name := row["name"]) in aliases
     }
@@ -80,7 +98,7 @@ def pointers_of(connection: sa.Connection, name: str) -> Pointers:
         return found[name]
     if connection.execute(sa.select(t.jobs.c.id).where(t.jobs.c.model == name, LIVE_JOB)).first():
         return Pointers(name, {}, None, None, promoted=False)
-    raise _missing(name)
+    raise missing(name)
 
 
 def labels_of(connection: sa.Connection, name: str) -> Labels:
@@ -113,14 +131,19 @@ def _view(row: sa.RowMapping, pointers: Pointers) -> Model:
             "env": (row["environment"] or {}).get("env"),
             "aliases": pointers.aliases,
             "serving_version": pointers.serving,
+            "canaries": {alias: trial.version for alias, trial in pointers.trials.items()},
         }
     )
 
 
+def view_of(connection: sa.Connection, name: str) -> Model:
+    row = require(connection, name)
+    return _view(row, _pointers(connection, [row])[name])
+
+
 def get(database: Database, name: str) -> Model:
     with database.read() as connection:
-        row = require(connection, name)
-        return _view(row, _pointers(connection, [row])[name])
+        return view_of(connection, name)
 
 
 def page(database: Database, cursor: str | None, limit: int) -> Page[Model]:
@@ -132,7 +155,7 @@ def page(database: Database, cursor: str | None, limit: int) -> Page[Model]:
     return Page(items=[_view(row, pointers[row["name"]]) for row in rows.items], next=rows.next)
 
 
-def declare(database: Database, name: str, observations: Space, actions: Space) -> bool:
+def declare(database: Database, name: str, observations: Space, actions: Space, **settings: float) -> bool:
     """Labels that the model has already stay, since its log and its callers go by them."""
     spaces = Spaces(observations, actions)
     plain = spaces.unlabelled()
@@ -141,10 +164,12 @@ def declare(database: Database, name: str, observations: Space, actions: Space) 
         known = labels_of(connection, name)
         if spaces.labels.keys() - known.keys():
             touch(connection, name, labels=spaces.labels | known)
+        if settings:
+            touch(connection, name, **settings)
         return is_new
 
 
-def describe(database: Database, name: str, labels: Mapping[str, list[str] | None], **values: str | None) -> None:
+def describe(database: Database, name: str, labels: Mapping[str, list[str] | None], **values: Any) -> None:
     """Parts that `labels` does not name keep theirs, and None removes a part's."""
     with database.write() as connection:
         spaces = _spaces(require(connection, name))
@@ -156,6 +181,11 @@ def has_experience(connection: sa.Connection, name: str) -> bool:
         connection.execute(sa.select(t.episodes.c.serial).where(t.episodes.c.model == name).limit(1)).first()
         is not None
     )
+
+
+def _has_log(connection: sa.Connection, name: str) -> bool:
+    """Pending decisions are experience to be."""
+    return has_experience(connection, name) or ledgers.lock(connection, name).pending > 0
 
 
 def _user_of(connection: sa.Connection, name: str) -> int | None:
@@ -170,7 +200,7 @@ def delete(database: Database, name: str, with_experience: bool) -> None:
             raise Conflict(f"{name} still has the alias {next(iter(aliases))}: delete its aliases first")
         if job := _user_of(connection, name):
             raise Conflict(f"job {job} needs {name}: stop it first")
-        if not with_experience and has_experience(connection, name):
+        if not with_experience and _has_log(connection, name):
             raise Conflict(f"{name} has logged experience: add ?delete_experience=true to delete that too")
         _erase(connection, name)
 
@@ -180,12 +210,14 @@ def discard_if_unused(connection: sa.Connection, name: str) -> None:
     row = find(connection, name)
     if row is None or row["declared"] or row["latest_version"] is not None:
         return
-    if not _user_of(connection, name) and not has_experience(connection, name):
+    if not _user_of(connection, name) and not _has_log(connection, name):
         _erase(connection, name)
 
 
 def _erase(connection: sa.Connection, name: str) -> None:
-    for table in (t.episodes, t.alias_moves, t.versions):
+    ledgers.reset(connection, name)
+    for table in (t.decisions, t.canaries, t.episode_totals, t.episodes, t.alias_moves, t.versions):
         connection.execute(table.delete().where(table.c.model == name))
     forgotten = ("latest_version", "best_version", "environment", "mask_layout", "description", "labels")
-    touch(connection, name, deleted=True, **dict.fromkeys(forgotten))
+    defaults = {"reward_window_seconds": DEFAULT_WINDOW_SECONDS, "default_reward": 0}
+    touch(connection, name, deleted=True, **dict.fromkeys(forgotten), **defaults)

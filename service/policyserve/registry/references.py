@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from policyserve.errors import Conflict, InvalidInput, NotFound, brief
 from policyserve.schema.refusals import NAME_PATTERN, PATTERNS_IN_WORDS
@@ -22,6 +23,14 @@ def split_reference(reference: str) -> tuple[str, str | None]:
     return require_name("model", name), require_name("version or alias", selector) if at else None
 
 
+class Trial(NamedTuple):
+    """A running canary, as far as splitting traffic needs it."""
+
+    id: int
+    version: int
+    share: float
+
+
 @dataclass(frozen=True)
 class Pointers:
     """All that is needed to resolve a model's references without the database."""
@@ -31,10 +40,16 @@ class Pointers:
     best: int | None
     latest: int | None
     promoted: bool
+    trials: Mapping[str, Trial] = field(default_factory=dict)
+    """By alias."""
 
     @property
     def serving(self) -> int | None:
         return self.aliases.get(PRODUCTION) if self.promoted else self.best
+
+    def served_by(self, alias: str) -> int | None:
+        """Until the first promotion, the bare name serves the best version, so that is what production stands for."""
+        return self.serving if alias == PRODUCTION else self.aliases.get(alias)
 
     def resolve(self, selector: str | None) -> int:
         """A number is given back unchecked: only loading it shows whether that version still exists."""

@@ -25,6 +25,12 @@ def _model(**options: Any) -> sa.Column[Any]:
     return _required("model", sa.Text, sa.ForeignKey("models.name"), **options)
 
 
+def _where_set(name: str, *columns: str, when: str, unique: bool = False) -> sa.Index:
+    """An index that costs nothing for the rows in which the columns named by `when` are null."""
+    condition = sa.text(" AND ".join(f"{column} IS NOT NULL" for column in when.split()))
+    return sa.Index(name, *columns, unique=unique, sqlite_where=condition, postgresql_where=condition)
+
+
 # A deleted model keeps its row, so that its version numbers are never reused and replicas learn that it is gone.
 models = sa.Table(
     "models",
@@ -45,6 +51,8 @@ models = sa.Table(
     sa.Column("description", sa.Text),
     # The two spaces are stored without them.
     sa.Column("labels", _JSON),
+    _required("reward_window_seconds", sa.Double, server_default="600"),
+    _required("default_reward", sa.Double, server_default="0"),
 )
 
 versions = sa.Table(
@@ -52,13 +60,15 @@ versions = sa.Table(
     metadata,
     _model(primary_key=True),
     _required("version", sa.Integer, primary_key=True),
-    _required("job", sa.BigInteger),
+    # Null for an imported version.
+    sa.Column("job", sa.BigInteger),
     _required("step", sa.BigInteger),
     sa.Column("task", sa.Text),
     _required("sha256", sa.Text),
     _required("gamma", sa.Double),
     _required("quantiles", sa.Integer),
     _required("requires_mask", sa.Boolean),
+    _required("requires_memory", sa.Boolean, server_default=sa.false()),
     _required("settled", sa.Boolean),
     sa.Column("mean_return", sa.Double),
     sa.Column("ranking_return", sa.Double),
@@ -101,6 +111,8 @@ alias_moves = sa.Table(
     _required("action", sa.Text),
     sa.Column("version", sa.Integer),
     _required("at", sa.Text),
+    sa.Column("reason", sa.Text),
+    sa.Column("evidence", _JSON),
     sa.Index(None, "model", "alias", "id"),
     sqlite_autoincrement=True,
 )
@@ -153,6 +165,7 @@ jobs = sa.Table(
     # What a resume changed, kept until the trainer has accepted it.
     sa.Column("before_resume", _JSON),
     sa.Column("resume_refusal", sa.Text),
+    sa.Column("canary_result", sa.Text),
     sa.Column("error", sa.Text),
     sa.Column("traceback", sa.Text),
     sa.Index(None, "state", "id"),
@@ -200,7 +213,114 @@ episodes = sa.Table(
     sa.Column("predicted_return", sa.Double),
     sa.Column("realised_return", sa.Double),
     _required("arrays", sa.LargeBinary),
+    # Null where the acting version cannot tell.
+    sa.Column("unfamiliar_steps", sa.Integer),
     sa.UniqueConstraint("model", "id"),
     sa.Index(None, "model", "serial"),
     sqlite_autoincrement=True,
+)
+
+# Sums over the episodes of one block of serials, one version and one day. `totals.py` keeps them.
+episode_totals = sa.Table(
+    "episode_totals",
+    metadata,
+    _model(primary_key=True),
+    _required("block", sa.BigInteger, primary_key=True),
+    # 0 stands for no version, since a key cannot be null.
+    _required("version", sa.Integer, primary_key=True),
+    _required("day", sa.Text, primary_key=True),
+    _required("earliest", sa.Text),
+    _required("latest", sa.Text),
+    _required("last_serial", sa.BigInteger),
+    *(
+        _required(name, sa.BigInteger)
+        for name in ("episodes", "steps", "explored", "compared", "cut", "judged_steps", "unfamiliar_steps")
+    ),
+    *(_required(name, sa.Double) for name in ("predicted", "realised", "realised_squares", "gap_squares")),
+)
+
+# One row for each model. Whoever writes the model's decisions locks it first.
+ledgers = sa.Table(
+    "ledgers",
+    metadata,
+    _model(primary_key=True),
+    # Numbers of decisions: the newest, the last whose window has ended, and the last that closing has passed.
+    *(_required(name, sa.BigInteger, server_default="0") for name in ("last_number", "sealed", "swept")),
+    # When a process set out to close the sealed decisions. It only spares others the same work.
+    sa.Column("claimed_at", sa.Double),
+    *(
+        _required(name, sa.BigInteger, server_default="0")
+        for name in ("made", "pending", "rewarded", "defaulted", "late_outcomes", "unknown_outcomes")
+    ),
+)
+
+# Closing a decision moves its observation and mask into an episode. The rest stays, to recognise retries.
+decisions = sa.Table(
+    "decisions",
+    metadata,
+    _required("model", sa.Text, primary_key=True),
+    _required("number", sa.BigInteger, primary_key=True),
+    _required("id", sa.Text),
+    # Seconds since 1970, by the database's clock.
+    _required("made_at", sa.Double),
+    sa.Column("version", sa.Integer),
+    _required("action", sa.LargeBinary),
+    sa.Column("probability", sa.Double),
+    _required("explored", sa.Boolean),
+    sa.Column("reward", sa.Double),
+    _required("terminated", sa.Boolean, server_default=sa.false()),
+    sa.Column("key_digest", sa.LargeBinary),
+    sa.Column("request_digest", sa.LargeBinary),
+    # The caller's name for the episode, until the decision is closed.
+    sa.Column("episode", sa.Text),
+    # 0 where the decision follows no other.
+    _required("step", sa.Integer),
+    # Unlike `version`, it is carried across steps at which the caller chose for itself.
+    sa.Column("episode_version", sa.Integer),
+    # Set in the one decision of an episode at which that canary drew its version.
+    sa.Column("canary", sa.BigInteger),
+    # Once closed, the id of its episode. It is empty for a cut episode of one decision, which has no whole step.
+    sa.Column("stored_as", sa.Text),
+    sa.Column("mask", sa.LargeBinary),
+    sa.Column("observation", sa.LargeBinary),
+    _where_set("ix_decisions_key", "model", "key_digest", when="key_digest", unique=True),
+    _where_set("ix_decisions_episode", "model", "episode", "number", when="episode"),
+    _where_set("ix_decisions_canary", "canary", "version", "number", when="canary episode"),
+    _where_set("ix_decisions_stored_as", "model", "stored_as", when="stored_as"),
+    sqlite_with_rowid=False,
+)
+
+canaries = sa.Table(
+    "canaries",
+    metadata,
+    _required("id", _SERIAL, primary_key=True),
+    _model(),
+    _required("alias", sa.Text),
+    _required("version", sa.Integer),
+    _required("baseline_version", sa.Integer),
+    _required("share", sa.Double),
+    _required("promote", sa.Text),
+    _required("state", sa.Text),
+    sa.Column("reason", sa.Text),
+    sa.Column("job", sa.BigInteger),
+    # The later jobs that found it running, and those that the canaries which it replaced had counted.
+    _required("later_jobs", sa.Integer),
+    _required("canary_moments", _JSON),
+    _required("baseline_moments", _JSON),
+    _required("started_at", sa.Text),
+    sa.Column("ended_at", sa.Text),
+    _required("history", _JSON),
+    sa.Index(None, "model", "alias", "id"),
+    sa.Index(None, "state", "model"),
+    sqlite_autoincrement=True,
+)
+
+# The returns of episodes that have ended, and wait to be counted in the order in which they began.
+canary_returns = sa.Table(
+    "canary_returns",
+    metadata,
+    _required("canary", sa.BigInteger, sa.ForeignKey("canaries.id", ondelete="CASCADE"), primary_key=True),
+    _required("number", sa.BigInteger, primary_key=True),
+    _required("version", sa.Integer),
+    _required("total_reward", sa.Double),
 )

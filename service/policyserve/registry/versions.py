@@ -1,16 +1,17 @@
 """Versions: registered once, never changed, and ranked within the newest task."""
 
 import hashlib
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
 from policyserve.errors import Conflict, NotFound
-from policyserve.policy.file import Checkpoint
+from policyserve.policy.file import Checkpoint, PolicyMetadata
 from policyserve.registry import models
 from policyserve.registry import tables as t
 from policyserve.registry.database import Database, paged
-from policyserve.schema.responses import Page, Version
+from policyserve.schema.responses import Model, Page, Version
 from policyserve.schema.times import timestamp
 
 _RANKED = (
@@ -30,7 +31,20 @@ def add(connection: sa.Connection, model: str, job: int, task: str | None, new: 
     return number
 
 
-def _insert(connection: sa.Connection, model: str, job: int, task: str | None, new: Checkpoint) -> int:
+def add_imported(database: Database, model: Model, file: bytes, metadata: PolicyMetadata) -> tuple[Version, bool]:
+    """Also gives whether the version is new: the same file again is the same version."""
+    with database.write() as connection:
+        before = models.require_same(connection, model)["last_version"]
+        number = _insert(connection, model.name, None, None, Checkpoint(0, file, metadata, b"", None, None, None))
+        models.touch(connection, model.name, **_ranking(connection, model.name))
+        return _view(require(connection, model.name, str(number))), number > before
+
+
+def _view(row: Mapping[Any, Any]) -> Version:
+    return Version.model_validate({**row, "imported": row["job"] is None})
+
+
+def _insert(connection: sa.Connection, model: str, job: int | None, task: str | None, new: Checkpoint) -> int:
     sha256 = hashlib.sha256(new.file).hexdigest()
     mean_return = new.evaluation.mean_return if new.evaluation else None
     same = sa.select(t.versions.c.version).filter_by(model=model, job=job, task=task, step=new.step, sha256=sha256)
@@ -50,7 +64,7 @@ def _insert(connection: sa.Connection, model: str, job: int, task: str | None, n
             evaluation=new.evaluation and new.evaluation.model_dump(),
             estimate=new.estimate and new.estimate.model_dump(),
             created_at=timestamp(),
-            **new.metadata.model_dump(include={"gamma", "quantiles", "requires_mask", "settled"}),
+            **new.metadata.model_dump(include={"gamma", "quantiles", "requires_mask", "requires_memory", "settled"}),
         )
     )
     files = {"policy": new.file, "weights": new.weights, "episode": new.episode}
@@ -86,7 +100,7 @@ def require(connection: sa.Connection, model: str, selector: str | None) -> sa.R
 
 def get(database: Database, model: str, selector: str) -> Version:
     with database.read() as connection:
-        return Version.model_validate(require(connection, model, selector))
+        return _view(require(connection, model, selector))
 
 
 def existing(connection: sa.Connection, model: str, numbers: list[int]) -> set[int]:
@@ -112,7 +126,7 @@ def page(
     query = t.versions.select().filter_by(model=model, **({} if job is None else {"job": job}))
     with database.read() as connection:
         models.pointers_of(connection, model)
-        return paged(connection, query, t.versions.c.version, cursor, limit, Version.model_validate, descending)
+        return paged(connection, query, t.versions.c.version, cursor, limit, _view, descending)
 
 
 def read_file(
@@ -123,6 +137,8 @@ def read_file(
         row = require(connection, model, selector)
         number = row["version"]
         content = connection.scalar(sa.select(t.version_files.c[part]).filter_by(model=model, version=number))
+    if part != "policy" and row["job"] is None:
+        raise Conflict(f"{model}@{number} has no stored {part}, because it was imported")
     if content is None:
         raise Conflict(f"{model}@{number} has no stored {part}, because no environment evaluated it")
     if part == "policy" and hashlib.sha256(content).hexdigest() != row["sha256"]:
@@ -139,6 +155,9 @@ def delete(database: Database, model: str, selector: str) -> None:
                 raise Conflict(f"the alias {alias.alias} points at {model}@{number}: move or delete it first")
             if [number] == alias.earlier[-1:]:
                 raise Conflict(f"the alias {alias.alias} would roll back to {model}@{number}: move or delete it first")
+        for alias_name, trial in models.pointers_of(connection, model).trials.items():
+            if number == trial.version:
+                raise Conflict(f"{model}@{number} is the canary of {alias_name}: end that first")
         needs = (t.jobs.c.init_from == f"{model}@{number}") | (
             (t.jobs.c.model == model) & (t.jobs.c.best_version == number)
         )

@@ -112,6 +112,8 @@ class JobSpec(Value):
     """Bounds all calls to `step`. By default three times `steps`, or the least that holds two evaluation episodes."""
     time_limit: TimeLimit | None = None
     """Whether a time limit ends the return, or only cuts the episode. By default `ends` if a clock is observed."""
+    history: Annotated[int, Field(ge=1, le=16)] = 1
+    """How many recent observations, with the actions between them, the policy sees."""
     target_return: float | None = None
     """Ends the job once it is met and confirmed on fresh seeds."""
     seed: Annotated[int, Field(ge=0, lt=2**53)] | None = None

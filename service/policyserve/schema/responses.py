@@ -54,6 +54,7 @@ class Job(View):
     """Calls to the environment's `step` so far, for any purpose. Null for a job from release 0.1.0."""
     max_environment_steps: int | None
     time_limit: TimeLimit | None
+    history: int = 1
     target_return: float | None
     target_reached: bool
     train_seconds: float
@@ -132,6 +133,8 @@ class Version(View):
     gamma: float
     quantiles: int
     requires_mask: bool
+    requires_memory: bool = False
+    """Whether it sees earlier steps too, so that each query must carry the `memory` of the last reply."""
     settled: bool
     evaluation: Evaluation | None
     estimate: Estimate | None
@@ -179,6 +182,8 @@ class EpisodeStep(View):
     step: int
     observation: Any
     action_mask: list[bool] | None = None
+    memory: str | None = None
+    """What a query at this step carries, for a version that `requires_memory`."""
     action: Any
     reward: float
     mean: float

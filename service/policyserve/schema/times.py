@@ -13,6 +13,11 @@ def timestamp(moment: datetime | None = None) -> str:
     return (moment or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+def seconds_of(stamp: str) -> float:
+    """Since 1970."""
+    return datetime.fromisoformat(stamp).timestamp()
+
+
 def utc(text: str) -> str:
     """A time without a zone is taken as UTC."""
     try:

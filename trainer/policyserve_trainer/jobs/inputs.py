@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from policyserve.encoding.episodes import Episode
 from policyserve.errors import Conflict, StorageFailure, Unavailable
-from policyserve.registry import experience, models, versions
+from policyserve.registry import experience, models, totals, versions
 from policyserve.registry.database import Database
 from policyserve.registry.references import split_reference
 from policyserve.schema.job_spec import JobSpec
@@ -44,9 +44,9 @@ def open_log(database: Database, control: Control, spec: JobSpec, snapshot: Stat
     """
     name, period = str(spec.model), spec.experience
 
-    def measure() -> experience.Extent:
+    def measure() -> totals.Extent:
         with database.read() as connection:
-            return experience.extent(connection, name, period, snapshot["last_episode"] if snapshot else None)
+            return totals.extent(connection, name, period, snapshot["last_episode"] if snapshot else None)
 
     extent = retry_while_away(control, measure)
     kept = {"last_episode": extent.last_serial, "logged_episodes": extent.episodes}

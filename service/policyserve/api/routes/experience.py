@@ -83,7 +83,7 @@ def list_episodes(
 @router.delete("/episodes")
 def delete_episodes(name: ModelName, service: ServiceDependency, since: Since = None, until: Until = None) -> Deleted:
     """All of the model's episodes, or those within the times."""
-    return Deleted(deleted=experience.delete(service.database, name, None, since, until))
+    return Deleted(deleted=experience.delete(service.database, name, since, until))
 
 
 @router.get("/episodes/{id:path}")
@@ -106,4 +106,4 @@ def download_episode(name: ModelName, id: EpisodeId, service: ServiceDependency)
 
 @router.delete("/episodes/{id:path}", status_code=204)
 def delete_episode(name: ModelName, id: EpisodeId, service: ServiceDependency) -> None:
-    experience.delete(service.database, name, id, None, None)
+    experience.delete_one(service.database, name, id)
