@@ -48,6 +48,20 @@ def test_a_task_that_never_ends_is_sent_in_pieces_and_arrays_are_copied(service,
     assert first["observations"][-1] == second["observations"][0] and not first["terminated"]
 
 
+def test_probabilities_are_kept_and_must_be_given_for_every_step(service, client):
+    client.declare("chances", {"type": "box", "shape": [1]}, {"type": "discrete", "n": 2})
+    with client.recorder("chances") as recorder:
+        recorder.log([0], 1, probability=np.float32(0.25))
+        recorder.observe([1], 1.0)
+        with pytest.raises(InvalidInput, match="for every step of an episode, or for none"):
+            recorder.log([1], 0)
+        recorder.log([1], 0, probability=0.75)
+        recorder.observe([2], 1.0, terminated=True)
+        recorder.log([0], 0)
+        recorder.observe([1], 0.0, terminated=True)
+    assert [episode.get("probabilities") for episode in stored(service, "chances")] == [[0.25, 0.75], None]
+
+
 def test_one_bad_episode_is_reported_and_the_others_are_kept(service, client):
     client.declare("partly", {"type": "box", "shape": [1]}, {"type": "discrete", "n": 2})
     recorder = client.recorder("partly")

@@ -36,6 +36,8 @@ class _Piece:
     masks: list[bytes | None]
     actions: list[bytes] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
+    probabilities: list[float] = field(default_factory=list)
+    """One for each action, or none."""
     explored: bool = False
     terminated: bool = False
     ended_at: str = ""
@@ -53,6 +55,7 @@ class _Piece:
                 masks=self.masks[start : stop + 1],
                 actions=self.actions[start:stop],
                 rewards=self.rewards[start:stop],
+                probabilities=self.probabilities[start:stop],
                 terminated=self.terminated and stop == steps,
                 id=self.id + suffix,
             )
@@ -64,6 +67,8 @@ class _Piece:
             name: getattr(self, name) for name in ("id", "rewards", "terminated", "version", "explored", "ended_at")
         }
         episode |= {"observations": _listed(self.observations), "actions": _listed(self.actions[: len(self.rewards)])}
+        if self.probabilities:
+            episode["probabilities"] = self.probabilities[: len(self.rewards)]
         if any(self.masks):
             episode["action_masks"] = _listed([mask or unrestricted_mask for mask in self.masks])
         return to_json(episode)
@@ -87,11 +92,13 @@ class Recorder:
         self._begin_step(observation, action, action_mask, self._policy.version).explored |= bool(explore or risk)
         return action
 
-    def log(self, observation: Any, action: Any, *, action_mask: Any = None) -> None:
-        """Record an action that something else chose."""
-        self._begin_step(observation, action, action_mask, None)
+    def log(self, observation: Any, action: Any, *, action_mask: Any = None, probability: float | None = None) -> None:
+        """Record an action that something else chose, with the chance that it had, or its density if continuous."""
+        self._begin_step(observation, action, action_mask, None, None if probability is None else float(probability))
 
-    def _begin_step(self, observation: Any, action: Any, mask: Any, version: int | None) -> _Piece:
+    def _begin_step(
+        self, observation: Any, action: Any, mask: Any, version: int | None, probability: float | None = None
+    ) -> _Piece:
         piece = self._piece
         if piece and len(piece.actions) > len(piece.rewards):
             raise InvalidInput("call observe() with the outcome of one action before recording the next")
@@ -107,7 +114,10 @@ class Recorder:
         ):
             self._end_piece(terminated=False)
             piece = self._piece = _Piece(version, [_frozen(observation)], [frozen_mask])
+        elif bool(piece.probabilities) != (probability is not None):
+            raise InvalidInput("probability: give one for every step of an episode, or for none")
         piece.actions.append(_frozen(action))
+        piece.probabilities += [] if probability is None else [probability]
         return piece
 
     def observe(
