@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import warnings
 
 import gymnasium
 import numpy as np
@@ -12,6 +13,7 @@ import tests.support.environments  # noqa: F401
 from examples.inventory import Inventory
 from policyserve import Client, load_policy
 from policyserve.client.jobs import JobFailed
+from policyserve.client.policies import UnsettledWarning
 from policyserve.errors import Conflict, InvalidInput, NotFound, Unavailable
 from tests.support.service import QUICK, free_port
 from tests.support.truth import acting, scores
@@ -49,6 +51,11 @@ def test_promotion_and_rollback_move_what_a_policy_serves(client):
         assert move().version == version
         policy.act(np.zeros(4))
         assert policy.version == version
+    for unsettled in (policy, client.download("moved")):
+        with pytest.warns(UnsettledWarning, match="Version 1 is not settled"):
+            assert repr(unsettled.quantiles(np.zeros(4))).startswith("Returns(settled=False")
+    with warnings.catch_warnings(action="error"):
+        assert client.policy("moved@2").quantiles(np.zeros(4)).settled
 
 
 def test_errors_carry_the_servers_words(client, trained):

@@ -37,9 +37,9 @@ class LocalPolicy(QueryablePolicy):
         policy, query = self._policy, self._parse(document, quantiles=True)
         found = describe(policy, query, policy.predict(feeds_for(query)), self._rng)
         arrays = {name: getattr(found, name) for name in ("action", "actions", *STATISTICS)}
+        arrays["supported"] = np.ones(found.mean.shape, np.bool_)
         if found.allowed is not None:
-            for name in STATISTICS:
-                arrays[name][~found.allowed] = np.nan
+            arrays["supported"] &= found.allowed
         return arrays, midpoints(policy.metadata.quantiles).copy(), policy.metadata.settled
 
 

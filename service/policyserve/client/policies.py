@@ -1,5 +1,6 @@
 """Querying a policy with NumPy: the interface, and its form over HTTP."""
 
+import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,17 +14,31 @@ from policyserve.schema.queries import STATISTICS
 from policyserve.schema.spaces import Array, Space
 
 
+class UnsettledWarning(UserWarning):
+    """The figures are a by-product of training, and were never refitted to the policy that acts."""
+
+
+def unsettled_notice(name: str) -> str:
+    return f"{name} is not settled: its figures are rough values from training, and may be far off."
+
+
 @dataclass(frozen=True)
 class Returns:
     """Discounted-return distributions. For a batch, every array but `taus` has the batch on a first axis.
 
-    An action that the mask forbids has NaN throughout.
+    An action that the mask forbids, or that is not supported, has NaN throughout.
     """
 
+    settled: bool
+    """If not, the figures may be far off, and asking for them gives an `UnsettledWarning`."""
+    familiar: Any
+    """Whether the observation lies near any that the version learned from. None if the version cannot tell."""
     action: Any
     """The chosen action."""
     actions: Array
     """(judged, *shape): every discrete action, the candidate actions, or the policy's own."""
+    supported: Array
+    """(judged,): false where the data hardly holds that action at this observation, or the mask forbids it."""
     quantiles: Array
     """(judged, N), sorted"""
     mean: Array
@@ -32,7 +47,6 @@ class Returns:
     value_at_risk: Array
     cvar: Array
     taus: Array
-    settled: bool
 
 
 class QueryablePolicy(ABC):
@@ -67,9 +81,14 @@ class QueryablePolicy(ABC):
         options = {"alpha": alpha, "risk": risk, "candidate_actions": candidate_actions}
         document = self.document(observation, action_mask, **options)
         arrays, taus, settled = self._quantiles(document)
+        for name in STATISTICS:
+            arrays[name][~arrays["supported"]] = np.nan
         if "observation" in document:
             arrays = {name: array[0] for name, array in arrays.items()}
-        return Returns(**arrays, taus=taus, settled=settled)
+        if not settled:
+            name = "This policy" if self.version is None else f"Version {self.version}"
+            warnings.warn(unsettled_notice(name), UnsettledWarning, stacklevel=2)
+        return Returns(settled, arrays.pop("familiar", None), **arrays, taus=taus)
 
     def predict(
         self,
@@ -132,7 +151,7 @@ class QueryablePolicy(ABC):
 
     @abstractmethod
     def _quantiles(self, document: dict[str, Any]) -> tuple[dict[str, Array], Array, bool]:
-        """The arrays of `Returns` with a batch axis, the taus, and whether they are settled."""
+        """The arrays of `Returns` with a batch axis, `familiar` only if known; the taus; and `settled`."""
 
 
 def _unstack(batch: Any) -> list[Any]:
@@ -170,8 +189,14 @@ class RemotePolicy(QueryablePolicy):
             actions = judged.reshape(len(results), -1, *judged.shape[1:])
             columns = np.arange(len(entries)) % actions.shape[1]
         arrays = {"action": np.array([result["action"] for result in results], dtype), "actions": actions}
+        if results[0].get("familiar") is not None:
+            arrays["familiar"] = np.array([result["familiar"] for result in results])
+        known = [index for index, entry in enumerate(entries) if entry["mean"] is not None]
+        places = rows[known], columns[known]
+        arrays["supported"] = np.zeros(actions.shape[:2], np.bool_)
+        arrays["supported"][places] = True
         for name in STATISTICS:
-            values = np.array([entry[name] for entry in entries], np.float32)
-            arrays[name] = np.full((*actions.shape[:2], *values.shape[1:]), np.nan, np.float32)
-            arrays[name][rows, columns] = values
+            shape = (len(reply["taus"]),) if name == "quantiles" else ()
+            arrays[name] = np.zeros((*actions.shape[:2], *shape), np.float32)
+            arrays[name][places] = np.array([entries[index][name] for index in known], np.float32).reshape(-1, *shape)
         return arrays, np.array(reply["taus"]), reply["settled"]
