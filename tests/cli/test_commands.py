@@ -46,10 +46,11 @@ def test_from_training_to_an_exported_file(service, run, tmp_path):
     assert json.loads(run("act", "cli", "-", stdin="[[-1,0,0,0],[-1,0,0,0]]").stdout) == [reply["action"]] * 2
     reply = service.post("/v1/models/cli/quantiles", {"observation": [-1, 0, 0, 0], "alpha": 0.5})
     assert json.loads(run("quantiles", "cli", "[-1,0,0,0]", "--alpha=0.5", "--json").stdout) == reply
-    headings, row = map(str.split, run("quantiles", "cli", "[-1,0,0,0]", "--action-mask=[0,1]").stdout.splitlines())
-    shown = dict(zip(headings, row, strict=True))
-    assert (shown["ACTION"], shown["CHOSEN"]) == ("1", "yes")
-    assert float(shown["MEAN"]) == pytest.approx(reply["distributions"][1]["mean"], rel=1e-4)
+    unsettled = run("quantiles", "cli", "[-1,0,0,0]", "--action-mask=[0,1]")
+    shown = dict(zip(*map(str.split, unsettled.stdout.splitlines()), strict=False))
+    assert (shown["ACTION"], shown["CHOSEN"], shown["NOTE"].rstrip(",")) == ("1", "yes", "unsettled")
+    assert shown["MEAN"][0] == "~" and "cli@1 is not settled" in unsettled.stderr
+    assert float(shown["MEAN"][1:]) == pytest.approx(reply["distributions"][1]["mean"], rel=1e-4)
     run("export", "cli", tmp_path / "cli.onnx")
     assert hashlib.sha256((tmp_path / "cli.onnx").read_bytes()).hexdigest() == service.versions("cli")[0]["sha256"]
 

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 Url = Annotated[str | None, typer.Option(help="The service. [default: $POLICYSERVE_URL or http://127.0.0.1:8000]")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON for scripts.")]
 Reference = Annotated[str, typer.Argument(metavar="REF", help="NAME, NAME@7, NAME@best, NAME@latest or NAME@ALIAS.")]
+AliasName = Annotated[str, typer.Option("--alias")]
+Since = Annotated[str | None, typer.Option("--from", metavar="TIME", help="Only episodes that ended at or after this.")]
+Until = Annotated[str | None, typer.Option("--to", metavar="TIME", help="Only episodes that ended before this.")]
 Home = Annotated[Path | None, typer.Option(help="Where the registry and snapshots live. [default: your data folder]")]
 
 
@@ -73,6 +76,10 @@ def with_error(view: "BaseModel | None", mean: str, error: str | None = None) ->
     """One of a view's fields, with its standard error where it has one."""
     value, spread = getattr(view, mean, None), getattr(view, error or f"{mean}_standard_error", None)
     return cell(value) if spread is None else f"{cell(value)} ± {float(f'{spread:.2g}'):g}"
+
+
+def interval_cell(ends: Sequence[float] | None) -> str | None:
+    return " to ".join(f"{end:+.4g}" for end in ends) if ends else None
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[Any]], when_empty: str = "") -> None:

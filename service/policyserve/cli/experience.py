@@ -2,11 +2,25 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from policyserve.cli.common import AsJson, Url, application, connect, print_json, printable
+from policyserve.cli.common import (
+    AsJson,
+    Since,
+    Until,
+    Url,
+    application,
+    connect,
+    interval_cell,
+    print_json,
+    print_table,
+    printable,
+)
+
+if TYPE_CHECKING:
+    from policyserve.schema.responses import Drift, Experience
 
 commands = application(help="Work with logged episodes.")
 
@@ -65,6 +79,55 @@ def upload(
         print_json(stored)
     else:
         print(f"Episodes stored: {stored.stored:,}. Already there: {stored.duplicates:,}.")
+
+
+@commands.command()
+def show(
+    model: str,
+    since: Since = None,
+    until: Until = None,
+    by_day: Annotated[bool, typer.Option("--by-day", help="A row for each day of each version.")] = False,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Count a model's episodes and decisions, and set each version's realised returns against its predictions."""
+    found = connect(url).experience(model, since, until)
+    if as_json:
+        print_json(found)
+        return
+    print(f"Episodes: {found.episodes:,}. Steps: {found.steps:,}.")
+    if (counts := found.decisions).made or counts.unknown_outcomes:
+        print(
+            f"Decisions: {counts.made:,}. Pending: {counts.pending:,}. Rewarded: {counts.rewarded:,}. "
+            f"Given the default reward: {counts.defaulted:,}.\n"
+            f"Outcomes refused as late: {counts.late_outcomes:,}. For an unknown decision: {counts.unknown_outcomes:,}."
+        )
+    _print_drift(found, by_day)
+
+
+def _print_drift(found: "Experience", by_day: bool) -> None:
+    drifts = {(row.version, row.day): row for row in (found.days if by_day else found.versions)}
+    unfamiliar = {
+        (row.version, row.day): f"{row.unfamiliar:,} of {row.steps:,}"
+        for row in (found.unfamiliar_days if by_day else found.unfamiliar)
+    }
+    headings = ("episodes", "predicted", "realised", "gap", "gap_interval", "changed")
+    rows = [
+        (
+            *(key if by_day else key[:1]),
+            *(_drift_cells(drifts[key]) if key in drifts else [None] * len(headings)),
+            unfamiliar.get(key),
+        )
+        for key in sorted(drifts.keys() | unfamiliar.keys())
+    ]
+    keys = ("version", "day") if by_day else ("version",)
+    print_table((*keys, *headings, "unfamiliar_steps"), rows, "No episode can be set against a prediction yet.")
+
+
+def _drift_cells(drift: "Drift") -> tuple[object, ...]:
+    changed = f"by {drift.change:+.4g} on {drift.changed_on}" if drift.change is not None else drift.changed
+    returns = drift.predicted_return, drift.realised_return, drift.gap
+    return drift.episodes, *returns, interval_cell(drift.gap_interval), changed
 
 
 def _names(options: list[str] | None) -> list[str]:

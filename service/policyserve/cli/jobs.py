@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from policyserve.cli import verdicts
+from policyserve.cli.canaries import Promote
 from policyserve.cli.common import (
     AsJson,
+    Since,
+    Until,
     Url,
     application,
     cell,
@@ -46,6 +49,8 @@ def _show(job: "JobHandle", as_json: bool) -> None:
         print(f"Its best version is {job.model}@{job.best_version}, with a return of {score}{tested}.")
     if job.source == "experience" and (last := job.last_version()) and (verdict := verdicts.in_words(last)):
         print(verdict)
+    if job.canary_result:
+        print(printable(job.canary_result))
     if job.state == "succeeded" and job.target_return is not None and not job.target_reached:
         print(f"It used its steps without confirming the target of {cell(job.target_return)}.")
 
@@ -75,12 +80,8 @@ def train(
     source: Annotated[
         str | None, typer.Option(help="environment, or experience to learn from the model's log.")
     ] = None,
-    since: Annotated[
-        str | None, typer.Option("--from", metavar="TIME", help="Only logged episodes that ended at or after this.")
-    ] = None,
-    until: Annotated[
-        str | None, typer.Option("--to", metavar="TIME", help="Only logged episodes that ended before this.")
-    ] = None,
+    since: Since = None,
+    until: Until = None,
     algorithm: Annotated[str | None, typer.Option(help="qrdqn or ddpg. [default: by the actions]")] = None,
     preset: Annotated[str | None, typer.Option(help="default or paper.")] = None,
     steps: Steps = None,
@@ -100,11 +101,17 @@ def train(
     evaluation: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="every, episodes or max_steps.")
     ] = None,
+    canary: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Try the result on this share of production's decisions.")
+    ] = None,
+    promote: Promote = None,
     no_wait: NoWait = False,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Start a job and follow it. Exits with 0 only if it succeeds."""
+    if promote and canary is None:
+        raise typer.BadParameter("--promote applies to a canary, so give --canary SHARE too")
     job = connect(url).train(
         env,
         model=model,
@@ -121,6 +128,7 @@ def train(
         hyperparameters=parse_pairs(hyperparameter),
         env_kwargs=parse_pairs(env_kwarg),
         evaluation=parse_pairs(evaluation),
+        canary=None if canary is None else {"share": canary, "promote": promote or "never"},
     )
     print(f"Started job {job.id}, for the model {job.model}.", file=sys.stderr)
     _follow(job, not no_wait, as_json, ("succeeded",))

@@ -5,13 +5,14 @@ from typing import Annotated
 
 import typer
 
-from policyserve.cli import experience, jobs, models, operating, queries
+from policyserve.cli import canaries, decisions, experience, jobs, models, operating, queries
 from policyserve.cli.common import application, printable
 from policyserve.errors import PolicyServeError
 
 app = application(help="Train reinforcement-learning policies, and serve their actions and return distributions.")
-for group in (operating.commands, jobs.commands, models.commands, queries.commands):
+for group in (operating.commands, jobs.commands, models.commands, queries.commands, decisions.commands):
     app.add_typer(group)
+app.add_typer(canaries.commands, name="canary")
 app.add_typer(experience.commands, name="experience")
 app.add_typer(operating.registry_commands, name="registry")
 

@@ -9,11 +9,14 @@ import typer
 
 from policyserve.cli import verdicts
 from policyserve.cli.common import (
+    AliasName,
     AsJson,
     Reference,
     Url,
     application,
+    cell,
     connect,
+    parse_json,
     print_json,
     print_table,
     printable,
@@ -25,7 +28,10 @@ if TYPE_CHECKING:
 
 commands = application()
 
-AliasName = Annotated[str, typer.Option("--alias")]
+RewardWindow = Annotated[
+    float | None, typer.Option(metavar="SECONDS", help="How long a decision waits for its outcome. [at first: 600]")
+]
+DefaultReward = Annotated[float | None, typer.Option(help="The reward of a decision that gets none. [at first: 0]")]
 
 
 @commands.command()
@@ -59,10 +65,12 @@ def _show_versions(model: "Model", versions: list["Version"]) -> None:
     if model.description:
         print(printable(model.description), end="\n\n")
     names = model.aliases | {"best": model.best_version}
+    names |= {f"(canary of {alias})": version for alias, version in model.canaries.items()}
     rows = [
         (
-            *(v.version, v.job, v.step, with_error(v.evaluation, "mean_return", "standard_error")),
-            *(*verdicts.cells(v.estimate), v.settled),
+            *(v.version, *(("imported", None) if v.imported else (v.job, v.step))),
+            *(with_error(v.evaluation, "mean_return", "standard_error"), *verdicts.cells(v.estimate)),
+            None if v.imported else v.settled,
             " ".join(alias for alias, number in names.items() if number == v.version),
         )
         for v in versions
@@ -71,6 +79,57 @@ def _show_versions(model: "Model", versions: list["Version"]) -> None:
     print_table(headings, rows, "No versions yet.")
     if versions and (verdict := verdicts.in_words(versions[-1])):
         print(f"\n{verdict}")
+
+
+def _show_settings(model: "Model", as_json: bool) -> None:
+    if as_json:
+        print_json(model)
+    else:
+        window, default = f"{model.reward_window_seconds:,.10g}", cell(model.default_reward)
+        print(f"A decision of {model.name} waits {window} s for its outcome, and then gets the reward {default}.")
+
+
+@commands.command()
+def declare(
+    name: str,
+    observation_space: Annotated[str, typer.Option(metavar="JSON", help='Such as {"type": "box", "shape": [3]}.')],
+    action_space: Annotated[str, typer.Option(metavar="JSON", help='Such as {"type": "discrete", "n": 4}.')],
+    reward_window: RewardWindow = None,
+    default_reward: DefaultReward = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Create a model from its spaces alone."""
+    spaces = parse_json("--observation-space", observation_space), parse_json("--action-space", action_space)
+    model = connect(url).declare(name, *spaces, reward_window_seconds=reward_window, default_reward=default_reward)
+    if not as_json:
+        print(f"Declared the model {model.name}.")
+    _show_settings(model, as_json)
+
+
+@commands.command()
+def configure(
+    name: str,
+    reward_window: RewardWindow = None,
+    default_reward: DefaultReward = None,
+    url: Url = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show or change how a model's decisions wait for their rewards."""
+    options, client = {"reward_window_seconds": reward_window, "default_reward": default_reward}, connect(url)
+    changes = {field: value for field, value in options.items() if value is not None}
+    _show_settings(client.describe(name, **changes) if changes else client.model(name), as_json)
+
+
+@commands.command("import")
+def import_policy(name: str, file: Path, url: Url = None, as_json: AsJson = False) -> None:
+    """Register an ONNX policy that was trained elsewhere as a version of a declared model."""
+    version = connect(url).import_policy(name, file)
+    if as_json:
+        print_json(version)
+    else:
+        reference = f"{version.model}@{version.version}"
+        print(f"Imported {printable(str(file))} as {reference}. To serve it, run: policyserve promote {reference}")
 
 
 def _show_alias(alias: "Alias", as_json: bool) -> None:

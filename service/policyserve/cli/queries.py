@@ -2,11 +2,22 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 
-from policyserve.cli.common import AsJson, Reference, Url, application, connect, parse_json, print_table, printable
+from policyserve.cli.common import (
+    AsJson,
+    Reference,
+    Url,
+    application,
+    cell,
+    connect,
+    parse_json,
+    print_table,
+    printable,
+)
 
 commands = application()
 
@@ -16,14 +27,14 @@ Observation = Annotated[
 ActionMask = Annotated[str | None, typer.Option(help="JSON, such as [1,0,1].")]
 Risk = Annotated[float | None, typer.Option(help="Choose by the mean of this worst share of outcomes.")]
 # An observation such as -1 is no option.
-_NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
+NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 _STATISTICS = ("mean", "std", "value_at_risk", "cvar")
 
 
-def _read_observation(text: str) -> Any:
+def read_value(name: str, text: str) -> Any:
     """A shell takes the quotes off a label, so what is not JSON and does not begin like it is one."""
     try:
-        return parse_json("the observation", sys.stdin.buffer.read() if text == "-" else text)
+        return parse_json(name, sys.stdin.buffer.read() if text == "-" else text)
     except typer.BadParameter:
         if text == "-" or text.lstrip().startswith(("[", "{", '"')):
             raise
@@ -31,13 +42,13 @@ def _read_observation(text: str) -> Any:
 
 
 def _ask(url: str | None, reference: str, route: str, observation: str, mask: str | None, **options: Any) -> Any:
-    observed = _read_observation(observation)
+    observed = read_value("the observation", observation)
     allowed = None if mask is None else parse_json("--action-mask", mask)
     policy = connect(url).policy(reference)
     return policy.ask(route, policy.document(observed, allowed, **options))
 
 
-@commands.command(context_settings=_NEGATIVE_NUMBERS)
+@commands.command(context_settings=NEGATIVE_NUMBERS)
 def act(
     reference: Reference,
     observation: Observation,
@@ -60,7 +71,7 @@ def _action_name(entry: dict[str, Any]) -> str:
     return number if label is None else f"{number} ({' '.join(label.split())})"
 
 
-@commands.command(context_settings=_NEGATIVE_NUMBERS)
+@commands.command(context_settings=NEGATIVE_NUMBERS)
 def quantiles(
     reference: Reference,
     observation: Observation,
@@ -77,13 +88,37 @@ def quantiles(
     reply = _ask(url, reference, "quantiles", observation, action_mask, **options)
     if as_json:
         print(json.dumps(reply))
-        return
-    rows = [
-        (index, _action_name(entry), *map(entry.get, _STATISTICS), entry["action"] == result["action"])
-        for index, result in enumerate(reply.get("results", [reply]))
-        for entry in result["distributions"]
-    ]
-    first = 0 if "results" in reply else 1
-    print_table(("observation", "action", *_STATISTICS, "chosen")[first:], [row[first:] for row in rows])
+    else:
+        _print_distributions(reply)
+    for caveat in _caveats(reply):
+        print(caveat, file=sys.stderr)
+
+
+def _print_distributions(reply: dict[str, Any]) -> None:
+    """Doubts are marked in the table itself, because standard error does not follow it into a pipe or a file."""
+    rows = []
+    for index, result in enumerate(reply.get("results", [reply])):
+        mark = "" if reply["settled"] and result.get("familiar") is not False else "~"
+        for entry in result["distributions"]:
+            figures = [None if entry[name] is None else mark + cell(entry[name]) for name in _STATISTICS]
+            doubts = {
+                "unsettled": not reply["settled"],
+                "unfamiliar": result.get("familiar") is False,
+                "unsupported": entry["mean"] is None,
+            }
+            note = ", ".join(word for word, holds in doubts.items() if holds)
+            rows.append((index, _action_name(entry), *figures, entry["action"] == result["action"], note))
+    shown = slice(0 if "results" in reply else 1, None if any(row[-1] for row in rows) else -1)
+    print_table(("observation", "action", *_STATISTICS, "chosen", "note")[shown], [row[shown] for row in rows])
+
+
+def _caveats(reply: dict[str, Any]) -> Iterator[str]:
+    from policyserve.client.policies import unsettled_notice
+
+    results = reply.get("results", [reply])
     if not reply["settled"]:
-        print(f"{reply['model']}@{reply['version']} is not settled, so these may be far off.", file=sys.stderr)
+        yield unsettled_notice(f"{reply['model']}@{reply['version']}")
+    if any(result.get("familiar") is False for result in results):
+        yield "An unfamiliar observation lies far from all that the version learned from, so its figures are guesses."
+    if any(entry["mean"] is None for result in results for entry in result["distributions"]):
+        yield "An unsupported action has no figures, because the data hardly holds it at that observation."

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from policyserve.cli.common import cell, printable, with_error
+from policyserve.cli.common import cell, interval_cell, printable, with_error
 
 if TYPE_CHECKING:
     from policyserve.schema.reports import Estimate
@@ -11,15 +11,11 @@ if TYPE_CHECKING:
 HEADINGS = ("estimate", "verdict")
 
 
-def _interval(estimate: "Estimate") -> str:
-    return " to ".join(f"{end:+.4g}" for end in estimate.interval or ())
-
-
 def cells(estimate: "Estimate | None") -> tuple[str | None, str | None]:
     """An estimate without a verdict is only the policy's opinion of itself, so it is left out."""
     if estimate is None or estimate.verdict is None:
         return None, "not judged" if estimate else None
-    verdict = f"{estimate.verdict} ({_interval(estimate)})" if estimate.interval else estimate.verdict
+    verdict = f"{estimate.verdict} ({interval_cell(estimate.interval)})" if estimate.interval else estimate.verdict
     return with_error(estimate, "predicted_return"), verdict
 
 
@@ -33,6 +29,6 @@ def in_words(version: "Version") -> str | None:
     if estimate.interval:
         lines.append(
             f"Estimated return {cell(estimate.predicted_return)}, logged return {cell(estimate.logged_return)}, "
-            f"95% interval of the difference {_interval(estimate)}."
+            f"95% interval of the difference {interval_cell(estimate.interval)}."
         )
     return printable("\n".join(filter(None, lines)))

@@ -11,12 +11,15 @@ from typing import TYPE_CHECKING, Any, Self
 from pydantic import BaseModel
 
 from policyserve.client.jobs import JobHandle
+from policyserve.client.outcomes import post_outcomes
 from policyserve.client.policies import RemotePolicy
 from policyserve.client.recorder import Recorder
 from policyserve.client.tables.columns import Columns, is_table, listed
 from policyserve.client.transport import Transport, segment, to_json
 from policyserve.client.uploads import post_episodes, read_episodes
-from policyserve.errors import Conflict, InvalidInput
+from policyserve.errors import Conflict, InvalidInput, NotFound
+from policyserve.schema.canaries import Canary
+from policyserve.schema.decisions import Decision, Recorded
 from policyserve.schema.gymnasium_spaces import describe_space, is_gymnasium_space
 from policyserve.schema.labels import Spaces
 from policyserve.schema.responses import Alias, Experience, Model, Stored, Version
@@ -27,6 +30,14 @@ if TYPE_CHECKING:
 
 def _model_path(reference: str) -> str:
     return f"/v1/models/{segment(reference.partition('@')[0])}"
+
+
+def _alias_path(name: str, alias: str) -> str:
+    return f"{_model_path(name)}/aliases/{segment(alias)}"
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _space_as_json(space: Any, name: str) -> Any:
@@ -55,7 +66,7 @@ class Client:
 
     def train(self, env: str | None = None, **fields: Any) -> JobHandle:
         """Start a job. `fields` are those of POST /v1/jobs, such as `steps`, `seed` and `hyperparameters`."""
-        body = to_json({name: value for name, value in (fields | {"env": env}).items() if value is not None})
+        body = to_json(_given(env=env, **fields))
         reply = self._transport.send("POST", "/v1/jobs", body, headers={"idempotency-key": uuid.uuid4().hex})
         return JobHandle.attach(self._transport, reply.json())
 
@@ -73,14 +84,17 @@ class Client:
     def model(self, name: str) -> Model:
         return Model.model_validate(self._call("GET", _model_path(name)))
 
-    def declare(self, name: str, observation_space: Any, action_space: Any) -> Model:
-        """Create a model from its spaces alone, given as Gymnasium's, as the API's JSON or as another model's."""
+    def declare(self, name: str, observation_space: Any, action_space: Any, **fields: Any) -> Model:
+        """Create a model from its spaces alone, given as Gymnasium's, as the API's JSON or as another model's.
+
+        `fields` are the others of POST /v1/models: `reward_window_seconds` and `default_reward`.
+        """
         spaces = {"observation_space": observation_space, "action_space": action_space}
         plain = {name: _space_as_json(space, name) for name, space in spaces.items()}
-        return Model.model_validate(self._call("POST", "/v1/models", {"name": name} | plain))
+        return Model.model_validate(self._call("POST", "/v1/models", _given(name=name, **plain, **fields)))
 
     def describe(self, name: str, **changes: Any) -> Model:
-        """`changes` are those of PATCH /v1/models/{name}: `description` and `labels`."""
+        """`changes` are any of `description`, `labels`, `reward_window_seconds` and `default_reward`."""
         return Model.model_validate(self._call("PATCH", _model_path(name), changes))
 
     def delete_model(self, name: str, delete_experience: bool = False) -> None:
@@ -99,12 +113,85 @@ class Client:
 
     def promote(self, name: str, version: int | str = "best", alias: str = "production") -> Alias:
         body = {"version": self.version(f"{name}@{version}").version}
-        return Alias.model_validate(self._call("PUT", f"{_model_path(name)}/aliases/{segment(alias)}", body))
+        return Alias.model_validate(self._call("PUT", _alias_path(name, alias), body))
 
     def rollback(self, name: str, alias: str = "production", from_version: int | None = None) -> Alias:
         """Undo the alias's last move. Give `from_version` where the call may be repeated."""
         body = {"from_version": from_version or self.version(f"{name}@{alias}").version}
-        return Alias.model_validate(self._call("POST", f"{_model_path(name)}/aliases/{segment(alias)}/rollback", body))
+        return Alias.model_validate(self._call("POST", f"{_alias_path(name, alias)}/rollback", body))
+
+    def import_policy(self, name: str, file: str | os.PathLike[str]) -> Version:
+        """Register an ONNX file that was trained elsewhere as a version of a declared model."""
+        headers = {"content-type": "application/octet-stream"}
+        reply = self._transport.send("POST", f"{_model_path(name)}/versions", Path(file).read_bytes(), headers=headers)
+        return Version.model_validate_json(reply.content)
+
+    def start_canary(
+        self,
+        name: str,
+        version: int | str = "latest",
+        *,
+        share: float | None = None,
+        promote: str | None = None,
+        alias: str = "production",
+    ) -> Canary:
+        """Give this version a share of the alias's episodes of decisions. `promote` is `never` or `when_better`."""
+        body = _given(version=self.version(f"{name}@{version}").version, share=share, promote=promote)
+        return Canary.model_validate(self._call("PUT", f"{_alias_path(name, alias)}/canary", body))
+
+    def canary(self, name: str, alias: str = "production") -> Canary:
+        """The alias's newest, whether it is running or has ended."""
+        return Canary.model_validate(self._call("GET", f"{_alias_path(name, alias)}/canary"))
+
+    def canaries(self, name: str) -> list[Canary]:
+        """Newest first."""
+        return [Canary.model_validate(item) for item in self._transport.items(f"{_model_path(name)}/canaries")]
+
+    def end_canary(self, name: str, alias: str = "production") -> Canary:
+        self._call("DELETE", f"{_alias_path(name, alias)}/canary")
+        return self.canary(name, alias)
+
+    def decide(
+        self,
+        reference: str,
+        observation: Any,
+        *,
+        episode: str | None = None,
+        explore: float | None = None,
+        action_mask: Any = None,
+        risk: float | None = None,
+        action: Any = None,
+        probability: float | None = None,
+        idempotency_key: str | None = None,
+    ) -> Decision:
+        """Choose an action, or record your own, and have it stored to await its reward.
+
+        It is tried once, so that a caller with a visitor waiting can fall back at once. A repeat with the same
+        `idempotency_key` gets the same decision.
+        """
+        body = _given(
+            observation=observation,
+            episode=episode,
+            explore=explore,
+            action_mask=action_mask,
+            risk=risk and {"alpha": risk},
+            action=action,
+            probability=probability,
+        )
+        path = f"/v1/models/{segment(reference)}/decisions"
+        headers = {} if idempotency_key is None else {"idempotency-key": idempotency_key.encode()}
+        return Decision.model_validate_json(self._transport.send("POST", path, to_json(body), headers=headers).content)
+
+    def post_outcome(self, name: str, decision: str, reward: float | None = None, terminated: bool = False) -> Recorded:
+        """Raises NotFound for an unknown decision, and Conflict if its window has ended."""
+        recorded = self.post_outcomes(name, [_given(decision=decision, reward=reward, terminated=bool(terminated))])
+        for refusal in recorded.refused:
+            raise (NotFound if refusal.reason == "unknown" else Conflict)(refusal.detail)
+        return recorded
+
+    def post_outcomes(self, name: str, outcomes: Iterable[dict[str, Any]]) -> Recorded:
+        """Each has a `decision`, and a `reward` or `terminated` or both. Look at the result's `refused`."""
+        return post_outcomes(self._transport, name.partition("@")[0], outcomes)
 
     def policy(self, reference: str) -> RemotePolicy:
         model = self.model(reference)

@@ -13,6 +13,8 @@ import orjson
 from policyserve.errors import STATUS_CODES, InvalidInput, PolicyServeError, Unavailable
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+# The one that may do the most comes first.
+_TOKEN_VARIABLES = ("POLICYSERVE_TOKEN", "POLICYSERVE_RECORD_TOKEN", "POLICYSERVE_QUERY_TOKEN")
 _ERRORS = {status: error for error, status in STATUS_CODES.items()}
 # What a proxy answers while the service behind it is away.
 _ERRORS |= {502: Unavailable, 504: Unavailable}
@@ -42,7 +44,7 @@ def segment(name: object) -> str:
 class Transport:
     def __init__(self, url: str | None, token: str | None, timeout: float) -> None:
         url = url or os.environ.get("POLICYSERVE_URL") or DEFAULT_URL
-        token = token or os.environ.get("POLICYSERVE_TOKEN") or os.environ.get("POLICYSERVE_QUERY_TOKEN")
+        token = token or next(filter(None, map(os.environ.get, _TOKEN_VARIABLES)), None)
         self.url = (url if "://" in url else f"http://{url}").rstrip("/")
         try:
             base = httpx.URL(self.url)

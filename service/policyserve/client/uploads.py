@@ -52,14 +52,19 @@ def _batches(episodes: Iterable[tuple[str, bytes]]) -> Iterator[list[tuple[str, 
         yield batch
 
 
-def post(transport: Transport, model: str, route: str, body: bytes, attempt: int = 1) -> Stored:
+def post(transport: Transport, model: str, route: str, body: bytes) -> Stored:
+    return Stored.model_validate_json(post_patiently(transport, model, route, body))
+
+
+def post_patiently(transport: Transport, model: str, route: str, body: bytes, attempt: int = 1) -> bytes:
+    """For a post that changes nothing if it arrives twice."""
     try:
-        return Stored.model_validate_json(transport.send("POST", f"/v1/models/{segment(model)}/{route}", body).content)
+        return transport.send("POST", f"/v1/models/{segment(model)}/{route}", body).content
     except Unavailable:
         if attempt == _ATTEMPTS:
             raise
     time.sleep(attempt / 2)
-    return post(transport, model, route, body, attempt + 1)
+    return post_patiently(transport, model, route, body, attempt + 1)
 
 
 def read_episodes(file: Path, on_read: Callable[[int], None]) -> Iterator[tuple[str, bytes]]:
