@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from policyserve.encoding.actions import Choices
-from policyserve.encoding.observations import Feeds
 from policyserve.policy.exploration import explore
-from policyserve.policy.file import Prediction, Signature
+from policyserve.policy.file import Policy, Prediction
 from policyserve.policy.query import Query
+from policyserve.policy.risk import safest
 from policyserve.policy.statistics import cvar, quantile_at, spread
 from policyserve.schema.spaces import Array
 
@@ -29,53 +29,42 @@ class Distributions(NamedTuple):
     std: Array
     value_at_risk: Array
     cvar: Array
+    supported: Array
+    """Where this is false, the figures are guesses, and are not to be shown."""
+    familiar: Array | None
+    """(batch,), or None for a version that cannot tell"""
 
 
-def feeds_for(query: Query) -> Feeds:
-    """The policy's inputs: a row for each observation and candidate action."""
-    if query.candidates is None:
-        return query.feeds
-    feeds = {name: array.repeat(len(query.candidates), axis=0) for name, array in query.feeds.items()}
-    return feeds | {"candidate_action": np.concatenate([query.candidates] * query.count)}
-
-
-def choose(policy: Signature, query: Query, outputs: Array | Prediction, rng: np.random.Generator) -> Array:
+def choose(policy: Policy, query: Query, outputs: Array | Prediction, rng: np.random.Generator) -> Array:
     """The policy's own actions, unless the query asks for `risk` or `explore`."""
-    actions = outputs
-    if isinstance(actions, Prediction):
-        actions = (
-            _by_risk(policy, query, actions)
-            if query.risk_alpha
-            else actions.action[:: len(actions.action) // query.count]
-        )
+    actions = _intended(policy, query, outputs) if isinstance(outputs, Prediction) else outputs
     return explore(policy, query, actions, rng) if query.explore else actions
 
 
-def _by_risk(policy: Signature, query: Query, prediction: Prediction) -> Array:
-    assert isinstance(policy.actions, Choices) and query.risk_alpha is not None
-    tails = cvar(prediction.quantiles, prediction.mean, query.risk_alpha)
-    if (masks := query.feeds.get("action_mask")) is not None:
-        tails[~masks] = -np.inf
-    if prediction.supported is not None:
-        # The policy's own action is always a fair choice, so something is always left.
-        trusted = prediction.supported.copy()
-        trusted[np.arange(query.count), policy.actions.encode(prediction.action)[:, 0]] = True
-        tails[~trusted] = -np.inf
-    chosen: Array = policy.actions.table[tails.argmax(axis=1)]
-    return chosen
+def _intended(policy: Policy, query: Query, prediction: Prediction) -> Array:
+    return safest(policy, query, prediction, prediction.action) if query.risk_alpha else prediction.action
 
 
-def describe(policy: Signature, query: Query, prediction: Prediction, rng: np.random.Generator) -> Distributions:
-    mean = prediction.mean.reshape(query.count, -1)
-    quantiles = prediction.quantiles.reshape(*mean.shape, -1)
-    judged = policy.actions.table if isinstance(policy.actions, Choices) else query.candidates
+def describe(policy: Policy, query: Query, prediction: Prediction, rng: np.random.Generator) -> Distributions:
+    intended = _intended(policy, query, prediction)
+    listed = policy.actions.table if isinstance(policy.actions, Choices) else query.candidates
+    judged = intended[:, None] if listed is None else listed[None].repeat(query.count, axis=0)
+    if policy.masks is None and (query.risk_alpha or listed is not None):
+        prediction = policy.judge(query.feeds, judged)
+    mean, quantiles, supported = prediction.mean, prediction.quantiles, prediction.supported
     return Distributions(
-        choose(policy, query, prediction, rng),
-        prediction.action[:, None] if judged is None else judged[None].repeat(query.count, axis=0),
+        explore(policy, query, intended, rng) if query.explore else intended,
+        judged,
         query.feeds.get("action_mask"),
         quantiles,
         mean,
         spread(quantiles),
         quantile_at(quantiles, query.alpha),
         cvar(quantiles, mean, query.alpha),
+        np.ones(mean.shape, np.bool_) if supported is None else supported,
+        prediction.familiar,
     )
+
+
+def feeds_for(query: Query) -> dict[str, Array]:
+    return query.feeds

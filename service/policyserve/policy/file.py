@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import onnx
 import orjson
 from onnx.utils import Extractor
+from pydantic import Field
 
 from policyserve.encoding.actions import Choices, action_codec
 from policyserve.encoding.episodes import Deadline
@@ -38,6 +39,10 @@ class PolicyMetadata(Value):
     observes_mask: bool = False
     """Whether the policy keeps to the mask in `observation["action_mask"]`."""
     deadline: Deadline | None = None
+    history: int = 1
+    requires_memory: bool = False
+    flags: list[Literal["supported", "familiar"]] = Field(default_factory=list)
+    """The file's outputs that say when its figures are guesses."""
     imported: bool = False
     """It was trained elsewhere, and gives nothing but `action`."""
 
@@ -132,6 +137,19 @@ class Policy(Signature):
             outputs["action"], outputs["mean"], np.sort(quantiles), outputs.get("supported"), outputs.get("familiar")
         )
 
+    def judge(self, feeds: Feeds, candidates: Array) -> Prediction:
+        """`candidates` holds continuous actions, (batch, judged, *shape), and the result has a head for each."""
+        batch, judged = candidates.shape[:2]
+        repeated = {name: array.repeat(judged, axis=0) for name, array in feeds.items()}
+        found = self.predict(repeated | {"candidate_action": candidates.reshape(-1, *candidates.shape[2:])})
+        return Prediction(
+            found.action[::judged],
+            found.mean.reshape(batch, judged),
+            found.quantiles.reshape(batch, judged, -1),
+            None if found.supported is None else found.supported.reshape(batch, judged),
+            None if found.familiar is None else found.familiar[::judged],
+        )
+
     def feeds(self, rows: Array, masks: Array | None) -> Feeds:
         feeds = self.observations.to_feeds(rows)
         if masks is not None or self.metadata.requires_mask:
@@ -146,7 +164,7 @@ class Policy(Signature):
             yield self.predict(self.feeds(rows[part], None if masks is None else masks[part]))
 
     def familiar(self, rows: Array) -> Array | None:
-        if "familiar" not in self._outputs:
+        if "familiar" not in self.metadata.flags:
             return None
         return np.concatenate([prediction.familiar for prediction in self._in_parts(rows, None)])
 

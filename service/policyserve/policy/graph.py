@@ -78,11 +78,13 @@ def allowed_actions(graph: Graph, signature: Signature) -> str:
 
 
 def publish_best(graph: Graph, values: str, actions: Choices, mask: str) -> str:
-    """Publish as `action` the allowed one with the highest of these float32 values."""
+    """Publish as `action` the allowed one with the highest of these float32 values, and give its number."""
     best = graph.op("ArgMax", graph.op("Where", mask, values, np.array(-3e38, np.float32)), axis=1, keepdims=0)
-    if not np.array_equal(actions.table, np.arange(actions.count)):
-        graph.op("Gather", actions.table, best)
-    return graph.output("action", np.int64, actions.leaf.shape)
+    if np.array_equal(actions.table, np.arange(actions.count)):
+        return graph.output("action", np.int64, actions.leaf.shape)
+    graph.op("Gather", actions.table, best)
+    graph.output("action", np.int64, actions.leaf.shape)
+    return best
 
 
 def publish_within_bounds(graph: Graph, value: str, dtype: Any, actions: Ranges) -> str:

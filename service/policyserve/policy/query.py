@@ -13,6 +13,8 @@ from policyserve.schema.refusals import validated
 from policyserve.schema.spaces import Array
 
 DEFAULT_ALPHA = 0.1
+RISK_CANDIDATES = 25
+"""The continuous actions that `risk` judges at a time."""
 
 
 @dataclass(frozen=True)
@@ -128,14 +130,13 @@ def _read_choice_options(request: ActRequest, policy: Signature, query: Query) -
     masks = getattr(request, name)
     if getattr(request, other) is not None:
         raise InvalidInput(f'{other}: expected "{name}" with "{name.replace("action_mask", "observation")}"')
-    if policy.masks is None:
-        if masks is not None or request.risk:
-            misplaced = "risk" if masks is None else name
-            raise InvalidInput(f"{misplaced}: it applies to discrete actions only; compare candidate_actions instead")
-        return
     if request.risk:
         require_distributions(policy)
-    query.risk_alpha = _alpha("risk.alpha", request.risk.alpha, policy) if request.risk else None
+        query.risk_alpha = _alpha("risk.alpha", request.risk.alpha, policy)
+    if policy.masks is None:
+        if masks is not None:
+            raise InvalidInput(f"{name}: it applies to discrete actions only; compare candidate_actions instead")
+        return
     place = field("action_mask", query.single)
     if masks is not None:
         masks = policy.masks.decode([masks] if query.single else _batch(name, masks), place)

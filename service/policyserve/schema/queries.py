@@ -43,18 +43,22 @@ class ActReply(View):
 class Distribution(View):
     action: Any
     action_label: str | None = None
-    quantiles: list[float]
+    supported: bool
+    """False where the data hardly holds this action here. The figures are then null."""
+    quantiles: list[float] | None
     """Sorted locations of the discounted return, at `taus`."""
-    mean: float
-    std: float
-    value_at_risk: float
+    mean: float | None
+    std: float | None
+    value_at_risk: float | None
     """The lower `alpha`-quantile: higher is better."""
-    cvar: float
+    cvar: float | None
 
 
 class Result(View):
     action: Any
     action_label: str | None = None
+    familiar: bool | None
+    """False where the observation lies far from all that the version learned from. Null if it has no record of that."""
     distributions: list[Distribution]
 
 
@@ -67,9 +71,10 @@ class QuantilesReply(View):
     settled: bool
     action: Any = None
     action_label: str | None = None
+    familiar: bool | None = None
     distributions: list[Distribution] | None = None
     results: list[Result] | None = None
 
 
-STATISTICS = tuple(Distribution.model_fields)[2:]
+STATISTICS = tuple(Distribution.model_fields)[3:]
 """A distribution's figures, in the order in which they are written."""

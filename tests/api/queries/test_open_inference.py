@@ -23,7 +23,7 @@ def test_health_and_metadata(client, api, trained):
     assert client.get_server_metadata()["name"] == "policyserve"
     metadata = client.get_model_metadata(model)
     assert metadata["inputs"] == [{"name": "observation", "datatype": "FP32", "shape": [-1, 4]}]
-    assert [output["shape"] for output in metadata["outputs"]] == [[-1], [-1, 2, 10]]
+    assert [output["shape"] for output in metadata["outputs"]] == [[-1], [-1, 2, 10], [-1]]
     numbers = sorted(version["version"] for version in api.versions(model))
     assert metadata["versions"] == client.get_model_metadata(model, "1")["versions"] == list(map(str, numbers))
     assert len(numbers) > 1

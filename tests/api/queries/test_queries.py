@@ -26,7 +26,7 @@ def test_quantiles_alone_and_in_a_large_batch(api, trained):
     path = f"/v1/models/{trained('CartPole-v1')}/quantiles"
     batch = api.post(path, {"observations": OBSERVATIONS.tolist(), "alpha": 0.2})
     single = api.post(path, {"observation": OBSERVATIONS[-1].tolist(), "alpha": 0.2})
-    assert batch["results"][-1] == {"action": single["action"], "distributions": single["distributions"]}
+    assert batch["results"][-1] == {name: single[name] for name in ("action", "familiar", "distributions")}
     assert (len(batch["results"]), single["gamma"], single["settled"], single["taus"][0]) == (700, 0.99, True, 0.05)
     for action, found in enumerate(single["distributions"]):
         assert (found["action"], found["quantiles"]) == (action, sorted(found["quantiles"]))

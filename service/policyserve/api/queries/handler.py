@@ -13,9 +13,8 @@ from policyserve.api.queries import open_inference
 from policyserve.api.queries.policy_cache import Served
 from policyserve.api.queries.rendering import ActAnswer, QuantilesAnswer
 from policyserve.api.side_work import SideWork
-from policyserve.policy.answers import feeds_for
 from policyserve.policy.file import PolicyMetadata, Signature
-from policyserve.policy.query import Query, QueryLimits, parse_query
+from policyserve.policy.query import RISK_CANDIDATES, Query, QueryLimits, parse_query
 from policyserve.runtime.settings import Settings
 
 Answer: TypeAlias = ActAnswer | QuantilesAnswer | open_inference.InferenceAnswer
@@ -45,7 +44,8 @@ def match_query(path: str) -> QueryPath | None:
 
 
 def rows_per_turn(served: Served, query: Query) -> int:
-    return min(_TURN_BYTES // served.policy.size, _TURN_NUMBERS // query.numbers_each) or 1
+    runs = 2 * RISK_CANDIDATES if query.risk_alpha and not served.policy.masks else 1
+    return min(_TURN_BYTES // (runs * served.policy.size), _TURN_NUMBERS // query.numbers_each) or 1
 
 
 def _parse(
@@ -84,5 +84,5 @@ class QueryHandler:
             if start:
                 await asyncio.sleep(0)
             part = answer.query.part(start, start + stride)
-            answer.add(part, (policy.predict if answer.predicts else policy.act)(feeds_for(part)))
+            answer.add(part, (policy.predict if answer.predicts else policy.act)(part.feeds))
         return answer.finish()

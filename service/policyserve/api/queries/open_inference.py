@@ -73,7 +73,9 @@ def required_leaves(policy: Signature) -> list[Leaf]:
 
 def output_leaves(policy: Signature) -> list[Leaf]:
     quantiles = Leaf.of_type("quantiles", (policy.heads, policy.metadata.quantiles or 1), "float32")
-    return [policy.actions.leaf, quantiles] if policy.metadata.quantiles else [policy.actions.leaf]
+    flags = [Leaf.of_type(name, shape, "bool") for name, shape in (("supported", (policy.heads,)), ("familiar", ()))]
+    described = [quantiles, *(leaf for leaf in flags if leaf.name in policy.metadata.flags)]
+    return [policy.actions.leaf, *(described if policy.metadata.quantiles else ())]
 
 
 def tensor_metadata(leaf: Leaf, batch: int = -1) -> dict[str, Any]:
@@ -114,7 +116,7 @@ def parse(body: bytes, headers: dict[bytes, bytes], policy: Signature, limits: Q
         if name == "quantiles":
             require_distributions(policy)
         raise InvalidInput(f"outputs: expected some of {list(offered)}, got {brief(name)}")
-    binary = binary or dict.fromkeys(offered, by_default)
+    binary = binary or {name: by_default for name in offered if name not in policy.metadata.flags}
     numbers_each = sum(offered[name].size for name in binary)
 
     leaves, feeds, rest = {leaf.name: leaf for leaf in input_leaves(policy)}, {}, memoryview(body)[split:]
@@ -171,9 +173,8 @@ class InferenceAnswer:
         self._parts: dict[str, list[bytes]] = {name: [] for name in request.binary}
 
     def add(self, part: Query, outputs: Array | Prediction) -> None:
-        actions = outputs.action if isinstance(outputs, Prediction) else outputs
         for name, parts in self._parts.items():
-            array = outputs.quantiles if name == "quantiles" and isinstance(outputs, Prediction) else actions
+            array = getattr(outputs, name) if isinstance(outputs, Prediction) else outputs
             if not np.isfinite(array).all():
                 raise rendering.overflow()
             parts.append(array.tobytes() if self._request.binary[name] else rendering.listed(array.ravel()))

@@ -21,9 +21,17 @@ from policyserve.schema.spaces import Array
 JSON = ((b"content-type", b"application/json"),)
 
 # A place for its value follows each key. The first also closes the distribution before it.
-_KEYS = (b'},{"action":', b',"quantiles":[', b'"mean":', *(b',"%b":' % name.encode() for name in STATISTICS[2:]))
+_KEYS = (
+    b'},{"action":',
+    b',"supported":true,"quantiles":[',
+    b'"mean":',
+    *(b',"%b":' % name.encode() for name in STATISTICS[2:]),
+)
 _DISTRIBUTION = [piece for key in _KEYS for piece in (key, b"")]
+_UNSUPPORTED = b',"supported":false' + b"".join(b',"%b":null' % name.encode() for name in STATISTICS)
+_FAMILIAR = {True: b"true", False: b"false", None: b"null"}
 _NEXT_RESULT = b"}]},{"
+_RESULT = _NEXT_RESULT + b'"action":%b,"familiar":%b,"distributions":[{"action":'
 
 
 def overflow() -> InvalidInput:
@@ -59,12 +67,12 @@ def _actions(array: Array, labels: dict[bytes, bytes]) -> list[bytes]:
 def _results(found: Distributions, labels: dict[bytes, bytes]) -> bytes:
     """Each observation's `action` and `distributions`, led by the text that ends the result before it."""
     batch, judged = found.mean.shape
-    columns = (found.actions, *(getattr(found, name) for name in STATISTICS))
+    columns = (found.actions, found.supported, *(getattr(found, name) for name in STATISTICS))
     if found.allowed is None:
-        actions, quantiles, *statistics = (column.reshape(-1, *column.shape[2:]) for column in columns)
+        actions, supported, quantiles, *statistics = (column.reshape(-1, *column.shape[2:]) for column in columns)
         firsts = list(range(0, batch * judged, judged))
     else:
-        actions, quantiles, *statistics = (column[found.allowed] for column in columns)
+        actions, supported, quantiles, *statistics = (column[found.allowed] for column in columns)
         firsts = [0, *found.allowed.sum(axis=1).cumsum()[:-1].tolist()]
 
     width = len(_DISTRIBUTION)
@@ -75,8 +83,11 @@ def _results(found: Distributions, labels: dict[bytes, bytes]) -> bytes:
     pieces[3::width] = [*rows[:-1], rows[-1][:-1] + b","]
     for index, statistic in enumerate(statistics):
         pieces[5 + 2 * index :: width] = _items(statistic)
-    for first, action in zip(firsts, _actions(found.action, labels), strict=True):
-        pieces[first * width] = _NEXT_RESULT + b'"action":%b,"distributions":[{"action":' % action
+    for index in np.flatnonzero(~supported).tolist():
+        pieces[index * width + 2 : (index + 1) * width] = [_UNSUPPORTED, *[b""] * (width - 3)]
+    familiar = [None] * batch if found.familiar is None else found.familiar.tolist()
+    for first, action, known in zip(firsts, _actions(found.action, labels), familiar, strict=True):
+        pieces[first * width] = _RESULT % (action, _FAMILIAR[known])
     return b"".join(pieces)
 
 
