@@ -1,6 +1,6 @@
 """Giving and restoring the state of a part, as named arrays and JSON values."""
 
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def under(name: str, state: State) -> State:
 class Stateful:
     """A part whose future depends only on the attributes that `persistent` names."""
 
-    persistent: ClassVar[tuple[str, ...]]
+    persistent: tuple[str, ...]
 
     def state(self) -> State:
         """The arrays in it are live, not copies."""

@@ -24,6 +24,16 @@ class Context(NamedTuple):
     steps: int
     from_log: bool
     cores: int
+    observation_size: int = 1
+    action_size: int = 1
+    """How many numbers one observation and one action hold."""
+
+    @property
+    def kind(self) -> Literal["small", "body", "usual"]:
+        """Continuous control of an environment is small, or else a body: one with many joints and sensors."""
+        if self.algorithm == "qrdqn" or self.from_log:
+            return "usual"
+        return "body" if self.action_size > 2 and self.observation_size >= 10 else "small"
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,14 +43,19 @@ class Presets:
     default: Any
     paper: Any = None
     from_log: Any = None
-    """Where these two have no value, `default` applies."""
+    small: Any = None
+    body: Any = None
+    """Where these four have no value, `default` applies. The last two refine it for those kinds of task."""
+    earlier: Any = None
+    """What jobs and weights from before it was declared ran with."""
     only: Algorithm | None = None
     """The other algorithm refuses it, and runs with the field's own default."""
     architecture: bool = False
     """It gives weights their shape or meaning, so `init_from` inherits it."""
 
     def value(self, job: Context, above: dict[str, Any]) -> Any:
-        choices = [self.from_log] * job.from_log + [self.paper] * (job.preset == "paper") + [self.default]
+        refined = self.paper if job.preset == "paper" else {"small": self.small, "body": self.body}.get(job.kind)
+        choices = [self.from_log] * job.from_log + [refined, self.default]
         choices = [choice.get(job.algorithm) if isinstance(choice, dict) else choice for choice in choices]
         chosen = next((choice for choice in choices if choice is not None), None)
         return chosen(job, above) if callable(chosen) else chosen
@@ -66,8 +81,10 @@ class Hyperparameters(Value):
     adam_epsilon: Annotated[_Rate, Presets(1e-8, paper={"qrdqn": 0.01 / 32})]
     weight_decay: Annotated[_Weight, Presets(0.0, paper={"ddpg": 1e-2}, from_log={"qrdqn": 0.1})]
     """L2 penalty on the critic's weights."""
-    batch_size: Annotated[int, Field(ge=1, le=65_536), Presets(128, paper={"qrdqn": 32, "ddpg": 64})]
-    hidden_sizes: Annotated[_Sizes, Presets([128, 128], {"qrdqn": [256, 256], "ddpg": [400, 300]}, architecture=True)]
+    batch_size: Annotated[int, Field(ge=1, le=65_536), Presets(128, paper={"qrdqn": 32, "ddpg": 64}, small=64)]
+    hidden_sizes: Annotated[
+        _Sizes, Presets([128, 128], {"qrdqn": [256, 256], "ddpg": [400, 300]}, small=[64, 64], architecture=True)
+    ]
     layer_norm: Annotated[bool, Presets(True, paper=False, architecture=True)]
     """Normalise the critic's hidden layers."""
     normalise: Annotated[bool, Presets(True, paper=False, architecture=True)]
@@ -76,26 +93,34 @@ class Hyperparameters(Value):
     warmup_steps: Annotated[
         int,
         Field(ge=0, le=LARGEST_COUNT),
-        Presets(lambda job, _: min(500, job.steps // 10), paper={"qrdqn": lambda job, _: job.steps // 50, "ddpg": 64}),
+        Presets(
+            lambda job, _: min(500, job.steps // 10),
+            paper={"qrdqn": lambda job, _: job.steps // 50, "ddpg": 64},
+            body=lambda job, _: min(5000, job.steps // 10),
+        ),
     ]
     """Steps before the first update."""
-    train_every: Annotated[Count, Presets(2, paper={"qrdqn": 4, "ddpg": 1})]
+    train_every: Annotated[Count, Presets(2, paper={"qrdqn": 4, "ddpg": 1}, body=1)]
     """Environment steps per update."""
     n_step: Annotated[int, Field(ge=1, le=1000), Presets({"qrdqn": 5, "ddpg": 3}, paper=1)]
-    tau: Annotated[float, Field(gt=0, le=1), Presets(0.02, paper={"qrdqn": 1.0, "ddpg": 0.001})]
+    tau: Annotated[float, Field(gt=0, le=1), Presets(0.02, paper={"qrdqn": 1.0, "ddpg": 0.001}, body=0.01)]
     """How far target networks move at each of their updates."""
     target_every: Annotated[Count, Presets(1, paper={"qrdqn": 10_000 // 4})]
     """Updates between moves of the target networks."""
+    averaging: Annotated[Share, Presets(0.03, paper=0.0, from_log=0.0, earlier=0.0)]
+    """Versions get the average of the weights over about this share of the updates so far. At 0 they get the last."""
     quantiles: Annotated[int, Field(ge=1, le=1000), Presets(32, paper=200, architecture=True)]
     kappa: Annotated[_Weight, Presets(0.05, paper=1.0)]
     """The Huber threshold; in standard deviations of the returns where they are normalised."""
     mean_weight: Annotated[_Weight, Presets(16.0, paper=0.0, architecture=True)]
     """The weight of the squared loss on the mean. At 0 the mean is the average of the quantiles."""
-    epsilon: Annotated[Share, Presets(0.02, paper={"qrdqn": 0.01, "ddpg": 0.0})]
+    epsilon: Annotated[Share, Presets(0.02, paper={"qrdqn": 0.01, "ddpg": 0.0}, body=0.0)]
     """The final chance of starting a random action."""
-    epsilon_steps: Annotated[Count, Presets(_epsilon_steps, {"qrdqn": lambda job, _: job.steps // 10 or 1, "ddpg": 1})]
+    epsilon_steps: Annotated[
+        Count, Presets(_epsilon_steps, {"qrdqn": lambda job, _: job.steps // 10 or 1, "ddpg": 1}, body=1)
+    ]
     """Steps over which that chance falls from 1."""
-    longest_hold: Annotated[Count, Presets(100, paper=1)]
+    longest_hold: Annotated[Count, Presets(100, paper=1, body=1)]
     """The most steps for which one random action is held."""
     imitation: Annotated[_Weight, Presets(0.0, from_log={"qrdqn": 6.0, "ddpg": 1.2})]
     """From experience: how strongly the policy is held to the logged actions."""
@@ -112,9 +137,18 @@ class Hyperparameters(Value):
     critic: Annotated[Literal["quantile", "scalar"], Presets("quantile", "scalar", only="ddpg", architecture=True)] = (
         "quantile"
     )
+    twin: Annotated[bool, Presets(False, body=True, earlier=False, only="ddpg", architecture=True)] = False
+    """Train two critics, and take each target from the one that expects less."""
+    target_noise: Annotated[_Weight, Presets(0.0, body=0.2, earlier=0.0, only="ddpg")] = 0.0
+    """The standard deviation of the noise on a target's action, which keeps the actor off a critic's narrow peaks."""
     actor_learning_rate: Annotated[_Rate, Presets(1e-3, paper=1e-4, only="ddpg")] = 0.0
+    actor_every: Annotated[Count, Presets(1, body=2, earlier=1, only="ddpg")] = 1
+    """Updates of the critic for each one of the actor."""
+    actor_layer_norm: Annotated[bool, Presets(False, body=True, earlier=False, only="ddpg", architecture=True)] = False
     saturation_penalty: Annotated[_Weight, Presets(1e-4, paper=0.0, only="ddpg")] = 0.0
     """Keeps the actor out of the flat ends of tanh."""
+    restraint: Annotated[_Weight, Presets(0.0, body=0.3, earlier=0.0, only="ddpg")] = 0.0
+    """Adds to that penalty this multiple of the critic's usual slope, so only a steep gain earns a large action."""
     noise: Annotated[_Weight, Presets(0.15, paper=0.2, only="ddpg")] = 0.0
     """The standard deviation of the noise, on actions scaled to [-1, 1]."""
     noise_reversion: Annotated[Share, Presets(1.0, paper=0.15, only="ddpg")] = 1.0
@@ -133,6 +167,7 @@ PRESETS = {
     name: next(part for part in field.metadata if isinstance(part, Presets))
     for name, field in Hyperparameters.model_fields.items()
 }
+EARLIER = {name: presets.earlier for name, presets in PRESETS.items() if presets.earlier is not None}
 ARCHITECTURE = {name for name, presets in PRESETS.items() if presets.architecture}
 
 if TYPE_CHECKING:

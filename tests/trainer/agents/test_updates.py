@@ -1,5 +1,7 @@
 """Whole updates against plain autograd. Every size differs, so a swapped axis cannot pass."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -8,6 +10,7 @@ from policyserve.encoding.actions import action_codec
 from policyserve.encoding.observations import ObservationCodec
 from policyserve.schema.hyperparameters import Context, Hyperparameters
 from policyserve.schema.spaces import Box, Discrete
+from policyserve_trainer.agents.agent import copy_weights
 from policyserve_trainer.agents.critic import CQL_TEMPERATURE
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.agents.replay import CUT, TERMINATED
@@ -128,28 +131,48 @@ def test_qrdqn_update_equals_autograd(preset, given, either_library):
         ("paper", {"critic": "quantile"}),
         ("default", {"normalise": False, "saturation_penalty": 0.1}),
         ("default", {"normalise": False, "critic": "scalar", "imitation": 1.5}),
+        (
+            "default",
+            {"normalise": False, "twin": True, "target_noise": 0.3, "restraint": 0.5, "actor_layer_norm": True},
+        ),
     ],
 )
 def test_ddpg_update_equals_autograd(preset, given, either_library):
     agent, config, batches = make("ddpg", preset, given)
-    critic = Oracle(agent.critic.network, config, config.learning_rate, config.weight_decay)
-    actor = Oracle(agent.actor, config, config.actor_learning_rate)
+    critics = [
+        Oracle(each, config, config.learning_rate, config.weight_decay) for each in agent.critic.networks.values()
+    ]
+    actor, rng = Oracle(agent.actor, config, config.actor_learning_rate), copy.deepcopy(agent.rng)
     for batch in batches:
         x, taken, x_next, reward, discount = columns(batch)
         with torch.no_grad():
-            targets = reward + discount * critic(torch.cat([x_next, actor(x_next, target=True).tanh()], 1), target=True)
-        critic.descend(critic_loss(critic(torch.cat([x, taken], 1)), targets, config))
+            noise = config.target_noise * torch.tensor(rng.standard_normal(taken.shape, np.float32)).clamp(-2.5, 2.5)
+            following = torch.cat([x_next, (actor(x_next, target=True).tanh() + noise).clamp(-1, 1)], 1)
+            opinions = torch.stack([critic(following, target=True) for critic in critics])
+            targets = reward + discount * opinions[mean_of(opinions, config).argmin(0), torch.arange(len(x))]
+        for critic in critics:
+            critic.descend(critic_loss(critic(torch.cat([x, taken], 1)), targets, config))
         logits = actor(x)
         actions = logits.tanh()
-        loss = -mean_of(critic(torch.cat([x, actions], 1)), config).mean()
+        loss = -mean_of(critics[0](torch.cat([x, actions], 1)), config).mean()
+        slope = torch.autograd.grad(loss * len(x), actions, retain_graph=True)[0].square().mean().sqrt()
         if config.imitation:
-            slope = torch.autograd.grad(loss * len(x), actions, retain_graph=True)[0]
             cloning = ((actions - taken) ** 2 / 2).sum(1).mean() / (actions - taken).detach().square().mean().sqrt()
-            loss = loss / slope.square().mean().sqrt() + config.imitation * cloning
-        actor.descend(loss + config.saturation_penalty * (logits**2 / 2).sum(1).mean())
+            loss = loss / slope + config.imitation * cloning
+        actor.descend(loss + (config.saturation_penalty + config.restraint * slope) * (logits**2 / 2).sum(1).mean())
         agent.update(batch)
-        critic.assert_matched()
-        actor.assert_matched()
+        for network in (*critics, actor):
+            network.assert_matched()
+
+
+def test_the_actor_steps_less_often_and_versions_get_its_average():
+    agent, _, batches = make("ddpg", "default", {"actor_every": 2, "averaging": 1.0})
+    first = agent.actor.average.parameters.copy()
+    for batch in 2 * batches:
+        agent.update(batch)
+    assert (agent.critic.network.steps, agent.actor.steps) == (8, 4)
+    expected = (first + agent.actor.online.parameters) / 2
+    np.testing.assert_allclose(copy_weights(agent)["actor.parameters"], expected, atol=1e-6)
 
 
 def test_a_normalised_update_is_the_plain_one_in_the_new_units():

@@ -29,7 +29,7 @@ class Agent(Protocol):
 
 def copy_weights(agent: Agent) -> State:
     weights = under("encoder", agent.encoder.state()) | under("units", agent.critic.units.state())
-    weights |= {f"{name}.parameters": network.online.parameters for name, network in agent.networks.items()}
+    weights |= {f"{name}.parameters": network.average.parameters for name, network in agent.networks.items()}
     return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in weights.items()}
 
 

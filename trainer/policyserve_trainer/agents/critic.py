@@ -36,8 +36,6 @@ class Critic(Stateful):
     the next one of the same network.
     """
 
-    persistent = ("network", "units")
-
     def __init__(self, features: int, actions: ActionCodec, config: Hyperparameters, rng: np.random.Generator) -> None:
         scalar, self._config = config.critic == "scalar", config
         self.heads, self._action_inputs = (actions.count, 0) if isinstance(actions, Choices) else (1, actions.leaf.size)
@@ -47,10 +45,19 @@ class Critic(Stateful):
         """The mean is the average of the columns from this one on."""
         self._share_of_mean = (np.arange(self.width) >= self.mean_from) / np.float32(self.width - self.mean_from)
         sizes = [features + self._action_inputs, *config.hidden_sizes, self.heads * self.width]
-        # Zero is the one first prediction that is the same in all units.
-        online = Mlp(sizes, config.layer_norm).initialised(rng, last_bound=0.0 if config.normalise else 3e-3)
-        self.network = Network(online, config, config.learning_rate, config.weight_decay)
+
+        def network(averaging: float) -> Network:
+            # Zero is the one first prediction that is the same in all units.
+            online = Mlp(sizes, config.layer_norm).initialised(rng, last_bound=0.0 if config.normalise else 3e-3)
+            return Network(online, config, config.learning_rate, config.weight_decay, averaging)
+
+        self.network = network(config.averaging if isinstance(actions, Choices) else 0.0)
+        self.twin = network(0.0) if config.twin else None
+        """A second opinion, which only targets ask for."""
+        self.networks = {"critic": self.network} | ({"twin": self.twin} if self.twin else {})
+        self._copies = [copy for each in self.networks.values() for copy in each.copies]
         self.units, self.loss = ReturnScale(), 0.0
+        self.persistent = ("network", "units", *["twin"] * config.twin)
 
     def by_head(self, outputs: Array) -> Array:
         return outputs.reshape(-1, self.heads, self.width)
@@ -67,8 +74,11 @@ class Critic(Stateful):
         return best_heads(predictions, self.mean_from, masks)
 
     def target(self, x: Array, actions: Array) -> Array:
-        """(batch, width)"""
+        """(batch, width). Of twins, the prediction with the lower mean."""
         predictions, heads = self._run(self.network.target, x, actions)
+        if self.twin:
+            other = self._run(self.twin.target, x, actions)[0]
+            predictions = np.where(((predictions - other) @ self._share_of_mean > 0)[..., None], other, predictions)
         return predictions[:, 0] if self.heads == 1 else predictions[np.arange(len(x)), heads]
 
     def gradient_to_action(self, x: Array, actions: Array) -> Array:
@@ -85,18 +95,23 @@ class Critic(Stateful):
 
         `following` is the target network's prediction, (batch, width). An `encoder` that made x learns too.
         """
-        targets, online = self._standardised_targets(batch, following), self.network.online
-        predictions, heads = self._run(online, x, batch.actions)
-        gradient, kappa = self.by_head(online.output_gradient), self._config.kappa
-        self.loss = critic_gradient(predictions, heads, targets, self.quantiles, kappa, self._mean_weight, gradient)
-        if not math.isfinite(self.loss + self.units.square):
-            raise FloatingPointError("the critic's loss is not finite: lower hyperparameters.learning_rate")
-        # The penalty on an action grows as its share of the log shrinks, and so with the number of actions.
-        if weight := conservatism / self.heads:
-            add_cross_entropy_gradient(predictions, self.mean_from, heads, CQL_TEMPERATURE, weight, gradient)
-        if encoder:
-            encoder.descend(lambda: online.backward_to_inputs()[:, : x.shape[1]])
-        self.network.descend()
+        targets, kappa = self._standardised_targets(batch, following), self._config.kappa
+        for network in self.networks.values():
+            predictions, heads = self._run(network.online, x, batch.actions)
+            gradient = self.by_head(network.online.output_gradient)
+            self.loss = critic_gradient(predictions, heads, targets, self.quantiles, kappa, self._mean_weight, gradient)
+            if not math.isfinite(self.loss + self.units.square):
+                raise FloatingPointError("the critic's loss is not finite: lower hyperparameters.learning_rate")
+            # The penalty on an action grows as its share of the log shrinks, and so with the number of actions.
+            if weight := conservatism / self.heads:
+                add_cross_entropy_gradient(predictions, self.mean_from, heads, CQL_TEMPERATURE, weight, gradient)
+            if encoder and network is self.network:
+                encoder.descend(lambda: self.network.online.backward_to_inputs()[:, : x.shape[1]])
+            network.descend()
+
+    def move_target(self) -> None:
+        for network in self.networks.values():
+            network.move_target()
 
     def error(self, held_out: HeldOut) -> float:
         """The squared error of the mean plus the mean quantile loss, in standard deviations of those returns."""
@@ -119,6 +134,6 @@ class Critic(Stateful):
         returns = units.express(batch.returns) if normalise else batch.returns
         targets, mean, square = bellman_targets(following, returns, batch.discounts, units.shift, units.scale)
         if normalise:
-            units.adapt(mean, square, (self.network.online, self.network.target))
+            units.adapt(mean, square, self._copies)
             standardise(targets, units.shift, units.scale)
         return targets

@@ -2,6 +2,9 @@
 
 An actor π(x) stands in for the arg max over continuous actions, and a critic Q(x, u) judges it. A bar marks a target
 network. Actions are scaled to [-1, 1], and the explorer adds the paper's noise to them.
+
+`twin`, `target_noise` and `actor_every` are TD3's three changes (Fujimoto et al., arXiv 1802.09477). With `twin`, Q̄ is
+the lower of two critics, and both are fitted to it.
 """
 
 import numpy as np
@@ -18,14 +21,13 @@ from policyserve_trainer.state import Stateful
 
 
 class Ddpg(Stateful):
-    persistent = ("encoder", "critic", "actor")
-
     def __init__(self, encoder: Encoder, actions: Ranges, config: Hyperparameters, rng: np.random.Generator) -> None:
         self.encoder, self.critic, self._config = encoder, Critic(encoder.features, actions, config, rng), config
-        sizes = [encoder.features, *config.hidden_sizes, actions.leaf.size]
-        self.actor = Network(Mlp(sizes, layer_norm=False).initialised(rng, 3e-3), config, config.actor_learning_rate)
+        online = Mlp([encoder.features, *config.hidden_sizes, actions.leaf.size], config.actor_layer_norm)
+        self.actor = Network(online.initialised(rng, 3e-3), config, config.actor_learning_rate, 0.0, config.averaging)
         """It gives the action before tanh."""
-        self.policy, self.networks = self.actor, {"critic": self.critic.network, "actor": self.actor}
+        self.policy, self.networks, self.rng = self.actor, self.critic.networks | {"actor": self.actor}, rng
+        self.persistent = ("encoder", "critic", "actor", *["rng"] * bool(config.target_noise))
         self.imitation = config.imitation
 
     def act(self, observation: Array, mask: Array | None) -> Array:
@@ -39,7 +41,13 @@ class Ddpg(Stateful):
         # Step the critic on ½ (y - Q(x, u))², where y = r + d · Q̄(x', π̄(x')). A quantile critic uses QR-DQN's loss.
         # The batch has u, r and d. With n-step returns, r sums n rewards and d is gamma^n; d is 0 after a termination.
         u_next = np.tanh(actor.target(x_next))  # (batch, dimensions)
+        if config.target_noise:
+            u_next = _with_noise(u_next, config.target_noise, self.rng)
         critic.fit(x, batch, critic.target(x_next, u_next), self.encoder)
+        # θ̄ ← τ θ + (1 - τ) θ̄, for the weights θ of each network
+        critic.move_target()
+        if critic.network.steps % config.actor_every:
+            return
 
         # Step the actor on -Q(x, π(x)). By the chain rule, that follows ∇θ π(x) · ∇u Q(x, u) at u = π(x).
         before_tanh = actor.online(x)
@@ -48,11 +56,19 @@ class Ddpg(Stateful):
         if self.imitation:
             ascent = _with_cloning(ascent, batch.actions - u, self.imitation)
         # The loss's gradient at before_tanh, where 1 - u² is tanh's slope. The paper has no penalty on before_tanh².
-        actor.descend((config.saturation_penalty * before_tanh - ascent * (1 - u * u)) / len(x))
-
-        # θ̄ ← τ θ + (1 - τ) θ̄, for the weights θ of each network
-        critic.network.move_target()
+        penalty = config.saturation_penalty + (config.restraint and config.restraint * _size(ascent))
+        actor.descend((penalty * before_tanh - ascent * (1 - u * u)) / len(x))
         actor.move_target()
+
+
+def _size(term: Array) -> float:
+    """The root mean square."""
+    return float(np.sqrt(np.mean(term * term))) + 1e-12
+
+
+def _with_noise(u: Array, deviation: float, rng: np.random.Generator) -> Array:
+    noise = deviation * rng.standard_normal(u.shape, np.float32).clip(-2.5, 2.5)
+    return np.asarray(u + noise).clip(-1, 1)
 
 
 def _with_cloning(ascent: Array, to_logged: Array, weight: float) -> Array:
@@ -61,5 +77,4 @@ def _with_cloning(ascent: Array, to_logged: Array, weight: float) -> Array:
     Both terms are scaled to unit size. The policy then strays from the log by a multiple of the log's own spread,
     1 / sqrt(weight² - 1), whatever the units: far from a noisy controller, and hardly at all from a precise one.
     """
-    ascent_size, pull_size = (float(np.sqrt(np.mean(term * term))) + 1e-12 for term in (ascent, to_logged))
-    return ascent / ascent_size + to_logged * (weight / pull_size)
+    return ascent / _size(ascent) + to_logged * (weight / _size(to_logged))

@@ -53,7 +53,7 @@ class Explorer(Stateful):
             self._hold = 0
         if self._hold == 0 and rng.random() < self.epsilon(step):
             self._held = random_action(self._actions, mask, rng)
-            if not isinstance(self._actions, Choices):
+            if config.longest_hold > 1 and not isinstance(self._actions, Choices):
                 # Half the draws then lie at a bound: some outcomes take full force, which a uniform draw seldom gives.
                 self._held = np.clip(2 * self._held, -1, 1)
             self._hold = min(int(rng.zipf(_HOLD_EXPONENT)), config.longest_hold)

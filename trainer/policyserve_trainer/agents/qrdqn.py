@@ -22,7 +22,7 @@ class QrDqn(Stateful):
 
     def __init__(self, encoder: Encoder, actions: Choices, config: Hyperparameters, rng: np.random.Generator) -> None:
         self.encoder, self.critic, self._config = encoder, Critic(encoder.features, actions, config, rng), config
-        self.policy, self.networks = self.critic.network, {"critic": self.critic.network}
+        self.policy, self.networks = self.critic.network, self.critic.networks
         self.imitation = config.imitation
 
     def act(self, observation: Array, mask: Array | None) -> Array:
@@ -45,4 +45,4 @@ class QrDqn(Stateful):
         critic.fit(x, batch, theta_next[np.arange(len(x)), a_star], self.encoder, conservatism=self.imitation)
 
         # After every `target_every` updates, the target's weights move `tau` of the way. The paper's copy is `tau` 1.
-        critic.network.move_target()
+        critic.move_target()

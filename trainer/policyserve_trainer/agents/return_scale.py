@@ -34,7 +34,7 @@ class ReturnScale(Stateful):
         """The shift and the scale that give the environment's returns."""
         return self.shift * (self.unit or 1), self.scale * (self.unit or 1)
 
-    def adapt(self, mean: float, square: float, networks: tuple[Mlp, ...]) -> None:
+    def adapt(self, mean: float, square: float, networks: list[Mlp]) -> None:
         """Take in a batch's moments, and change the networks' last layers so that they predict what they did."""
         self.count += 1
         rate = max(_RATE, 1 / self.count)

@@ -27,6 +27,7 @@ from policyserve_trainer.training.build import Build, Limits, Start, build_job
 from policyserve_trainer.training.events import Outcome, Snapshot
 from policyserve_trainer.training.loop import train
 from policyserve_trainer.training.run import Run
+from policyserve_trainer.training.upgrades import as_it_ran
 
 _log = logging.getLogger(__name__)
 
@@ -80,7 +81,7 @@ class _Job:
             start = Start(None, None) if snapshot else read_start(database, control, claim.spec.init_from)
         memory = settings.max_job_memory or math.inf
         limits = Limits(settings.max_observation_values, memory, settings.snapshot_seconds, claim.environment_steps)
-        return build_job(claim.spec, limits, control, log, start)
+        return build_job(as_it_ran(claim.spec) if snapshot else claim.spec, limits, control, log, start)
 
     def _start(self, built: Build, snapshot: State | None) -> None:
         claim, factory = self._claim, built.run.factory

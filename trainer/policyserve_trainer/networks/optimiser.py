@@ -1,4 +1,4 @@
-"""Adam (Kingma and Ba, arXiv 1412.6980) and the target network that trails what it trains."""
+"""Adam (Kingma and Ba, arXiv 1412.6980) and the copies that trail the network which it trains."""
 
 import math
 
@@ -14,15 +14,24 @@ from policyserve_trainer.state import Stateful
 _BETA1, _BETA2 = 0.9, 0.999
 # The moments and weights of a dead unit decay into subnormal numbers, on which a processor is a hundred times slower.
 _NEGLIGIBLE = 1e-30
+_STEPS_PER_AVERAGING = 4
 
 
 class Network(Stateful):
-    """A network, its optimiser and its target copy."""
+    """A network, its optimiser, its target copy, and the average of its recent weights that versions get."""
 
-    persistent = ("online", "target", "first_moment", "second_moment", "steps")
-
-    def __init__(self, online: Mlp, config: Hyperparameters, learning_rate: float, weight_decay: float = 0.0) -> None:
-        self.online, self.target = online, online.clone()
+    def __init__(
+        self,
+        online: Mlp,
+        config: Hyperparameters,
+        learning_rate: float,
+        weight_decay: float = 0.0,
+        averaging: float = 0.0,
+    ) -> None:
+        self.online, self.target, self._averaging = online, online.clone(), averaging
+        self.average = online.clone() if averaging else online
+        self.copies = (self.online, self.target, self.average)[: 3 if averaging else 2]
+        self.persistent = ("online", "target", "first_moment", "second_moment", "steps", *["average"] * bool(averaging))
         self.first_moment, self.second_moment = buffer(len(online.parameters)), buffer(len(online.parameters))
         self.steps = 0
         self.learning_rate = self._first_rate = learning_rate
@@ -45,6 +54,9 @@ class Network(Stateful):
             self._config.adam_epsilon * correction,
             self._weight_decay,
         )
+        if self._averaging and self.steps % _STEPS_PER_AVERAGING == 0:
+            share = _STEPS_PER_AVERAGING / (_STEPS_PER_AVERAGING + self._averaging * self.steps)
+            _blend(self.average.parameters, self.online.parameters, share)
 
     def move_target(self) -> None:
         if self.steps % self._config.target_every == 0:
@@ -55,7 +67,8 @@ class Network(Stateful):
         self.learning_rate = self._first_rate * (1 + math.cos(math.pi * progress)) / 2
 
     def load(self, parameters: Array) -> None:
-        self.online.parameters[:] = self.target.parameters[:] = parameters
+        for copy in self.copies:
+            copy.parameters[:] = parameters
 
 
 @kernel

@@ -11,7 +11,7 @@ from policyserve.encoding.actions import ActionCodec, Choices, action_codec
 from policyserve.encoding.episodes import Episode
 from policyserve.encoding.observations import ObservationCodec
 from policyserve.errors import InvalidInput
-from policyserve.schema.hyperparameters import ARCHITECTURE, Context, Hyperparameters, given_for
+from policyserve.schema.hyperparameters import ARCHITECTURE, EARLIER, Context, Hyperparameters, given_for
 from policyserve.schema.job_spec import JobSpec
 from policyserve.schema.spaces import MaskLayout, Space
 from policyserve_trainer.agents.clock import Clock
@@ -98,7 +98,7 @@ def build_job(
         observations, actions = _spaces(spec, simulator, log, start)
         if log and not simulator and spec.steps is None:
             spec = spec.model_copy(update={"steps": default_updates(log.steps)})
-        config = _hyperparameters(spec, actions, start.weights if start else None)
+        config = _hyperparameters(spec, observations, actions, start.weights if start else None)
         spec = _with_defaults(spec, simulator.task if simulator else None, actions, config)
         assert spec.seed is not None
         run = _build_run(
@@ -175,7 +175,9 @@ def _build_run(
     return Run(factory, agent, source, judging, schedule, plan, control)
 
 
-def _hyperparameters(spec: JobSpec, actions: ActionCodec, start: State | None) -> Hyperparameters:
+def _hyperparameters(
+    spec: JobSpec, observations: ObservationCodec, actions: ActionCodec, start: State | None
+) -> Hyperparameters:
     if spec.algorithm not in (None, actions.algorithm):
         kind = "discrete" if isinstance(actions, Choices) else "continuous"
         raise InvalidInput(
@@ -183,10 +185,10 @@ def _hyperparameters(spec: JobSpec, actions: ActionCodec, start: State | None) -
             f'set algorithm to "{actions.algorithm}", or leave it out'
         )
     given = given_for(actions.algorithm, spec.hyperparameters)
-    # Weights from before a hyperparameter was declared do not have it.
-    inherited = {name: start[name] for name in sorted(ARCHITECTURE & start.keys())} if start else {}
+    inherited = {name: value for name, value in (EARLIER | start).items() if name in ARCHITECTURE} if start else {}
     for name, value in inherited.items():
         if given.get(name, value) != value:
             raise InvalidInput(f"{spec.init_from} has {name} {value}: leave hyperparameters.{name} out, or init_from")
-    context = Context(spec.preset, actions.algorithm, spec.planned_steps, spec.source == "experience", usable_cores())
+    from_log, sizes = spec.source == "experience", (observations.width, actions.leaf.size)
+    context = Context(spec.preset, actions.algorithm, spec.planned_steps, from_log, usable_cores(), *sizes)
     return Hyperparameters.resolve(context, inherited | given)

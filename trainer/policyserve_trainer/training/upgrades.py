@@ -5,9 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from policyserve.schema.hyperparameters import EARLIER, PRESETS, GivenHyperparameters
+from policyserve.schema.job_spec import JobSpec
 from policyserve_trainer.agents.clock import Clock
 from policyserve_trainer.agents.replay import CUT, LAST, TIMED_OUT
 from policyserve_trainer.state import State, under, within
+
+
+def as_it_ran(spec: JobSpec) -> JobSpec:
+    """A job that has run records all its hyperparameters, so any that it lacks was declared later."""
+    later = {name: value for name, value in EARLIER.items() if PRESETS[name].only in (None, spec.algorithm)}
+    values = later | spec.hyperparameters.model_dump(exclude_none=True)
+    return spec.model_copy(update={"hyperparameters": GivenHyperparameters.model_validate(values)})
 
 
 def upgrade(state: State, row_dtype: np.dtype[Any]) -> State:
