@@ -306,6 +306,24 @@ class NoisyReach(gymnasium.Env):
         return self.at, self.np_random.normal(-distance, 0.3 + 0.5 * distance), self.at[1] == 4, False, {}
 
 
+@registered()
+class Stake(gymnasium.Env):
+    """Six noisy bets, each with the edge shown. The best mean stakes all, and the best tail little."""
+
+    observation_space = spaces.Box(0, 6, (2,))
+    action_space = spaces.Box(0, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = np.float32([6, self.np_random.uniform(0.1, 1)])
+        return self.seen, {}
+
+    def step(self, action):
+        reward = float(action[0]) * self.np_random.normal(self.seen[1], 3)
+        self.seen = np.float32([self.seen[0] - 1, self.np_random.uniform(0.1, 1)])
+        return self.seen, reward, self.seen[0] == 0, False, {}
+
+
 def rescaled(base, reward_scale=1.0, observation_scale=1.0, observation_shift=0.0):
     """Another task in other units, with float64 observations."""
     inner = gymnasium.make(base, max_episode_steps=-1, disable_env_checker=True)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 
+from policyserve_trainer.agents.coverage import Coverage
 from policyserve_trainer.networks.encoders import CLIP
 from policyserve_trainer.training.loop import train
 from tests.support.autograd import mean_of, mlp, parameters
@@ -12,7 +13,7 @@ from tests.support.training import build
 def trained(env, **spec):
     run = build(env, steps=400, hyperparameters=QUICK | {"hidden_sizes": [24, 40], "settle": False}, **spec).run
     list(train(run))
-    return run.factory, run.agent, run.source.replay.observations[:70].astype(float), run.export(run.agent)
+    return run.factory, run.agent, run.source.replay, run.export(run.agent)
 
 
 def features(factory, normaliser, rows):
@@ -44,26 +45,32 @@ def features(factory, normaliser, rows):
     ],
 )
 def test_onnx_output_equals_torch(env, preset):
-    factory, agent, rows, policy = trained(env, preset=preset)
+    factory, agent, replay, policy = trained(env, preset=preset)
+    rows = replay.observations[:70].astype(float)
     prediction, critic, config = policy.predict(policy.feeds(rows, None)), agent.critic, factory.config
     inputs = features(factory, agent.encoder, rows)
     with torch.no_grad():
         if hasattr(agent, "actor"):
-            encoded = mlp(parameters(agent.actor.online), inputs, False).tanh()
+            encoded = mlp(parameters(agent.actor.average), inputs, config.actor_layer_norm).tanh()
             inputs = torch.cat([inputs, encoded], 1)
-        outputs = mlp(parameters(critic.network.online), inputs, config.layer_norm).view(len(rows), critic.heads, -1)
+        outputs = mlp(parameters(critic.network.average), inputs, config.layer_norm).view(len(rows), critic.heads, -1)
         outputs = (outputs * critic.units.scale + critic.units.shift) * (critic.units.unit or 1)
         if not hasattr(agent, "actor"):
             encoded = mean_of(outputs, config).argmax(1, keepdim=True)
+    means = mean_of(outputs, config)
     np.testing.assert_allclose(prediction.action, factory.actions.decode(encoded.numpy()), atol=1e-4)
-    np.testing.assert_allclose(prediction.mean, mean_of(outputs, config), atol=1e-3)
+    bounds = Coverage.of(replay, config.gamma, factory.actions, None).returns
+    np.testing.assert_allclose(prediction.mean, means.clamp(*bounds), atol=1e-3)
     if critic.quantiles:
-        np.testing.assert_allclose(prediction.quantiles, outputs[..., : critic.quantiles].sort().values, atol=1e-3)
+        np.testing.assert_allclose(
+            prediction.quantiles, outputs[..., : critic.quantiles].sort().values.clamp(*bounds), atol=1e-3
+        )
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "Nested-v0"])
 def test_a_row_has_the_same_bits_in_any_batch(env):
-    _, _, rows, policy = trained(env)
+    _, _, replay, policy = trained(env)
+    rows = replay.observations[:70].astype(float)
     whole = policy.predict(policy.feeds(rows, None))
     for size in (1, 2, 5, 33):
         for start in range(0, len(rows), size):

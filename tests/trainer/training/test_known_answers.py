@@ -46,15 +46,25 @@ def test_served_quantiles_match_many_rollouts(env):
     assert policy_error(env, train(env, steps=4000).policy, states=10, rollouts=1000) < 0.15
 
 
-def test_settling_keeps_the_best_policy_and_its_score():
+def test_a_settled_policy_keeps_its_target_and_acts_on_its_means():
     run = train("CartPole-v1", steps=60_000, target_return=475)
     best, settled = run.of(Checkpoint)[-2:]
     assert (best.metadata.settled, settled.metadata.settled, run.outcome.target_reached) == (False, True, True)
-    assert settled.evaluation.mean_return == best.evaluation.mean_return >= 475
+    assert settled.evaluation.mean_return >= 475
     calibration = settled.evaluation.calibration
     assert calibration.predicted_mean == pytest.approx(calibration.realised_mean, rel=0.1)
-    observations = np.random.default_rng(0).normal(0, 0.2, (500, 4))
-    assert np.array_equal(run.policy.act(observations), type(run.policy)(best.file).act(observations))
+    returns = run.policy.quantiles(np.random.default_rng(0).normal(0, 0.2, (500, 4)))
+    np.testing.assert_allclose(returns.mean[np.arange(500), returns.action], returns.mean.max(axis=1), atol=1e-4)
+    assert 1 <= returns.quantiles.min() <= returns.quantiles.max() <= np.float32(100)
+
+
+def test_risk_trades_a_continuous_mean_for_a_better_tail():
+    policy = train("Stake-v0", steps=3000).policy
+    plain, careful = (np.sort(scores("Stake-v0", acting(policy, risk=risk), 300)) for risk in (None, 0.1))
+    assert careful[:30].mean() > plain[:30].mean() + 2
+    assert plain.mean() > careful.mean()
+    returns = policy.quantiles([6, 0.2], risk=0.1)
+    assert returns.actions[0] == returns.action
 
 
 def test_spaces_that_start_away_from_zero_use_their_real_values():

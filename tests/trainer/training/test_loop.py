@@ -13,13 +13,18 @@ from tests.support.training import build, train
 
 
 @pytest.mark.parametrize(
-    ("env", "preset"), [("CartPole-v1", "default"), ("Pendulum-v1", "default"), ("Pendulum-v1", "paper")]
+    ("env", "preset", "given"),
+    [
+        ("CartPole-v1", "default", {}),
+        ("Pendulum-v1", "default", {"twin": True, "target_noise": 0.2, "actor_every": 2}),
+        ("Pendulum-v1", "paper", {}),
+    ],
 )
-def test_a_run_restored_from_any_snapshot_ends_with_the_same_file(env, preset):
+def test_a_run_restored_from_any_snapshot_ends_with_the_same_file(env, preset, given):
     spec = {
         "steps": 1200,
         "preset": preset,
-        "hyperparameters": QUICK | {"buffer_size": 500},
+        "hyperparameters": QUICK | {"buffer_size": 500} | given,
         "evaluation": {"every": 350},
     }
     unbroken = train(env, **spec)

@@ -13,11 +13,14 @@ from policyserve.policy.file import PolicyMetadata
 from policyserve.schema.hyperparameters import Hyperparameters
 from policyserve.schema.spaces import MaskLayout
 from policyserve_trainer.agents.agent import Agent, load_weights
+from policyserve_trainer.agents.coverage import Coverage
 from policyserve_trainer.agents.critic import Critic
 from policyserve_trainer.agents.ddpg import Ddpg
-from policyserve_trainer.agents.export import Support, export
+from policyserve_trainer.agents.export import export
+from policyserve_trainer.agents.familiarity import Familiarity
 from policyserve_trainer.agents.qrdqn import QrDqn
 from policyserve_trainer.agents.replay import Replay
+from policyserve_trainer.agents.support import Support
 from policyserve_trainer.networks.encoders import Normaliser
 from policyserve_trainer.state import State
 
@@ -70,10 +73,16 @@ class Factory:
     def export(
         self,
         agent: Agent,
+        replay: Replay,
         settled: Critic | None = None,
         support: Support | None = None,
         deadline: Deadline | None = None,
     ) -> bytes:
+        """`replay` holds what the agent learned from."""
+        coverage = None
+        if replay.size:
+            familiarity = Familiarity.of(replay, agent.encoder, self.observations)
+            coverage = Coverage.of(replay, self.config.gamma, self.actions, familiarity)
         metadata = PolicyMetadata(
             observation_space=self.observations.space,
             action_space=self.actions.space,
@@ -85,4 +94,4 @@ class Factory:
             observes_mask=self.observed_mask is not None,
             deadline=deadline,
         )
-        return export(agent, metadata, settled or agent.critic, support)
+        return export(agent, metadata, settled or agent.critic, coverage, support)

@@ -14,9 +14,11 @@ from policyserve_trainer.environments.rollouts import TRAINING_SEEDS, Player, fr
 from policyserve_trainer.state import State, Stateful
 
 # How often settling's episodes leave the policy, so that it also sees what follows the other actions.
-_DEVIATION_RATES = (0.0, 0.02, 0.1, 0.3)
+# Each pair is a chance at each step, and the least number of times in an episode.
+_DEVIATIONS = ((0.0, 0), (0.02, 2), (0.1, 4), (0.3, 6))
+_EPISODES_PER_SEED = 1
 _EPISODES_PER_OVERRUN = 9
-MOST_SETTLING_STEPS = 100_000
+MOST_SETTLING_STEPS = 150_000
 
 
 class EnvironmentSource(Stateful):
@@ -88,23 +90,28 @@ class EnvironmentSource(Stateful):
             self._end_episode(terminated=False, timed_out=False)
 
     def settling_replay(self, policy: Policy, step: int, most_steps: int) -> Replay:
-        """The policy's own episodes as far as the budget goes, and for the rest the newest steps of training."""
+        """The policy's own episodes as far as the budget goes, and then the newest steps of training."""
         factory, config = self._factory, self._factory.config
-        wanted = config.settle_steps or min(max(min(5 * step, 24_000), step), MOST_SETTLING_STEPS)
-        replay, rng, count = factory.replay(wanted), factory.generator("settling", step), 0
+        usual = min(max(min(5 * step, 24_000), 3 * step // 2), MOST_SETTLING_STEPS)
+        wanted = min(config.settle_steps or usual, max(most_steps, 0))
+        trained = min(self.replay.size, MOST_SETTLING_STEPS)
+        replay, rng, count = factory.replay(wanted + trained), factory.generator("settling", step), 0
         replay.time_limit_ends = self.clock.time_limit == "ends"
 
         def deviation(at: int, mask: Array | None) -> Array | None:
-            if rng.random() >= (0.5 if at == 0 else _DEVIATION_RATES[count % len(_DEVIATION_RATES)]):
+            rate, times = _DEVIATIONS[count % len(_DEVIATIONS)]
+            if rng.random() >= (0.5 if at == 0 else max(rate, times / max(self.longest_episode, 1))):
                 return None
             action: Array = factory.actions.decode(random_action(factory.actions, mask, rng)[None])[0]
             return action
 
         simulator, start = self._simulator, self._simulator.calls
-        while (left := min(wanted, most_steps) + start - simulator.calls) > 0:
+        while (left := wanted + start - simulator.calls) > 0:
+            if count % _EPISODES_PER_SEED == 0:
+                seed = fresh_seeds(rng, 1)[0]
             count += 1
             # A return goes on past the time limit, so some episodes must show what happens there.
             overrun = overrun_for(config.gamma) * (count % _EPISODES_PER_OVERRUN == 0)
-            factory.store(self._player.play(policy, fresh_seeds(rng, 1)[0], left, overrun, deviation)[0], replay)
-        replay.add_newest(self.replay, wanted - replay.size)
+            factory.store(self._player.play(policy, seed, left, overrun, deviation)[0], replay)
+        replay.add_newest(self.replay, trained)
         return replay

@@ -4,12 +4,19 @@ import numpy as np
 
 from policyserve.encoding.actions import ActionCodec, Choices
 from policyserve.schema.spaces import Array
+from policyserve_trainer.agents.support import RangeSupport
 from policyserve_trainer.logs.fitting import Fitter, cross_entropy, predict, softmax, squared_error
 from policyserve_trainer.logs.parts import Steps
 from policyserve_trainer.networks.encoders import Encoder
 
 # A controller that always does the same in a state shows nothing of other actions. No fit of it is perfect, though.
 _LEAST_SURPRISES, _LEAST_UNEXPLAINED_SPREAD = 0.02, 0.15
+_RAREST_STRAY = 0.001
+
+
+def _widened(bounds: Array) -> Array:
+    """By a twentieth of their distance, and by a hundredth of the whole range of an action."""
+    return np.asarray(bounds + np.array([[-1], [1]]) * (0.05 * np.ptp(bounds, axis=0) + 0.02), np.float32)
 
 
 class Behaviour:
@@ -33,6 +40,13 @@ class Behaviour:
             )
             unexplained = predict(self.network, inputs[checked]) - scores[checked]
             self.is_narrow = bool(unexplained.std(axis=0).max() < _LEAST_UNEXPLAINED_SPREAD)
+            weight, bias = self.network.layers[-1]
+            weight *= taken.std(axis=0)
+            bias[:] = bias * taken.std(axis=0) + taken.mean(axis=0)
+            strays = np.quantile(taken - predict(self.network, inputs), [_RAREST_STRAY, 1 - _RAREST_STRAY], axis=0)
+            self.range_support = RangeSupport(
+                self.network, _widened(np.quantile(taken, [0, 1], axis=0)), _widened(strays)
+            )
 
     def probabilities(self, steps: Steps) -> Array:
         """Of each step's discrete action: the logged one where there is one, and otherwise the fitted one."""

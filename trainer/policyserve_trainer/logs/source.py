@@ -14,9 +14,9 @@ from policyserve.schema.reports import Estimate, Mean
 from policyserve_trainer.agents.agent import Agent, copy_weights
 from policyserve_trainer.agents.clock import Clock
 from policyserve_trainer.agents.critic import HeldOut
-from policyserve_trainer.agents.export import Support
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.agents.replay import Replay
+from policyserve_trainer.agents.support import ChoiceSupport, Support
 from policyserve_trainer.control import Control
 from policyserve_trainer.logs.behaviour import Behaviour
 from policyserve_trainer.logs.evidence import CannotTell, judge, undecided
@@ -97,7 +97,7 @@ class ExperienceSource(Stateful):
         steps = Steps(self._training, self._factory.actions)
         behaviour = Behaviour(steps, self._agent.encoder, self._factory.actions, fitter)
         if self._discrete:
-            self._mask_unsupported(Support(behaviour.network, 0))
+            self._mask_unsupported(ChoiceSupport(behaviour.network, 0))
         return behaviour
 
     @cached_property
@@ -107,7 +107,7 @@ class ExperienceSource(Stateful):
         steps = Steps(self._validation[:4096], self._factory.actions)
         return HeldOut(self._agent.encoder.target(steps.observations), steps.actions, steps.rewards)
 
-    def _mask_unsupported(self, support: Support) -> None:
+    def _mask_unsupported(self, support: ChoiceSupport) -> None:
         """The value of an action that the log lacks is never fitted, and its error would reach every earlier step."""
         replay, count = self.replay, self._agent.critic.heads
         if not replay.next_masks.size:
@@ -118,12 +118,13 @@ class ExperienceSource(Stateful):
             replay.next_masks[steps] = np.where(narrowed.any(axis=1, keepdims=True), narrowed, replay.next_masks[steps])
 
     @property
-    def support(self) -> Support | None:
-        return Support(self._behaviour.network, self._caution) if self._discrete else None
+    def support(self) -> Support:
+        behaviour = self._behaviour
+        return ChoiceSupport(behaviour.network, self._caution) if self._discrete else behaviour.range_support
 
     def advance(self, step: int) -> bool:
         agent, start = self._agent, 0
-        if self.support and self.held_out and step % _UPDATES_PER_CHECK == 0:
+        if self._discrete and self.support and self.held_out and step % _UPDATES_PER_CHECK == 0:
             self._keep_if_best(self.held_out)
         for stage, (share, agent.imitation) in enumerate(self._stages):
             if step < (end := math.ceil(share * self._steps)):

@@ -1,7 +1,9 @@
 """The few best policies that a job's evaluations have seen, which are compared when it ends."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from policyserve.encoding.episodes import Episode
 from policyserve_trainer.state import State, Stateful, under, within
 
 _KEPT = 3
@@ -11,6 +13,8 @@ class Contender(NamedTuple):
     score: float
     step: int
     weights: State
+    played: Sequence[Episode] = ()
+    """The episodes of its evaluation, which a snapshot does not keep."""
 
 
 class Contenders(Stateful):

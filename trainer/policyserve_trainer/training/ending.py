@@ -1,55 +1,105 @@
-"""The last versions of a run: the winner of a job that has finished, or the work of one that was stopped."""
+"""The last version of a job that has finished: its winner."""
 
-import contextlib
-import math
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator
+from typing import NamedTuple, TypeAlias
 
-from policyserve.encoding.episodes import Episode
-from policyserve.policy.file import Checkpoint
+from policyserve.encoding.actions import Choices
+from policyserve.policy.file import Checkpoint, Policy
 from policyserve.schema.reports import Mean
 from policyserve_trainer.agents.agent import Agent
-from policyserve_trainer.control import Interrupted
 from policyserve_trainer.environments.rollouts import overrun_for
 from policyserve_trainer.logs.source import ExperienceSource
 from policyserve_trainer.training.evaluation import Allowance, scores_of, supports_target
 from policyserve_trainer.training.events import Outcome
-from policyserve_trainer.training.run import Judging, Run
-from policyserve_trainer.training.settling import settle
+from policyserve_trainer.training.run import ExportedPolicy, Judging, Run
+from policyserve_trainer.training.settling import Effort, Settler
 
-# Shares of the environment steps that are left when each begins. Settling gets the rest.
-_FOR_COMPARING, _FOR_TESTING = 0.45, 0.4
+# Shares of the environment steps that are left when each begins. Settling gathers the rest.
+_FOR_COMPARING, _FOR_COMPARING_BEFORE_IMPROVING, _FOR_TESTING = 0.45, 0.15, 0.4
+_FOR_THE_PAIRED_TEST = 0.15
+_USUAL_TEST_EPISODES, _USUAL_TEST_STEPS, _USUAL_PAIRED_STEPS = 10, 5000, 10_000
 _LEAST_COMPARED_EPISODES = 3
-_STOP_EVALUATION_SECONDS, _STOP_TEST_SECONDS = 10.0, 0.4
+_FOR_IMPROVING = 0.7
+
+PairedTest: TypeAlias = Callable[[Policy, Policy], list[float] | None]
+"""It gives the first policy's scores if that did no worse than the second."""
+
+
+class Settled(NamedTuple):
+    agent: Agent
+    policy: ExportedPolicy
+    scores: list[float] | None
+    """Of the paired test, where settling changed the actions."""
+
+
+def settle(run: Run, agent: Agent, most_steps: int, effort: Effort, paired_test: PairedTest) -> Settled:
+    """`most_steps` is what it may gather from the environment."""
+    with run.doing("settling"):
+        policy = run.export(agent)
+        replay = run.source.settling_replay(policy, run.step, most_steps)
+        rng = run.factory.generator("settling updates", run.updates)
+        settler = Settler(run.factory, agent, replay, rng, run.control.check_in)
+    if _improves(run):
+        with run.doing("settling"):
+            improved = settler.improve(effort.share(_FOR_IMPROVING))
+            candidate, effort = run.export(improved, improved.critic, replay), effort.share(1 - _FOR_IMPROVING)
+        with run.doing("evaluating"):
+            if scores := paired_test(candidate, policy):
+                return Settled(improved, candidate, scores)
+    with run.doing("settling"):
+        return Settled(agent, run.export(agent, settler.evaluate(policy, effort, run.source.held_out), replay), None)
+
+
+def _improves(run: Run) -> bool:
+    """Only an environment can show that new actions are no worse, and a log's policy has to keep to the log."""
+    return run.settles and isinstance(run.factory.actions, Choices) and not isinstance(run.source, ExperienceSource)
+
+
+def paired_scores(run: Run, judging: Judging, candidate: Policy, policy: Policy, most: int) -> list[float] | None:
+    index, scores = judging.evaluator.compare([candidate, policy], most)
+    keeps_target = run.plan.target is None or not run.confirming_scores or supports_target(scores, run.plan.target)
+    return scores if index == 0 and len(scores) >= _LEAST_COMPARED_EPISODES and keeps_target else None
 
 
 def finish(run: Run) -> Generator[Checkpoint, None, Outcome]:
-    """Choose the best policy on fresh seeds, test it on others, and settle it."""
-    settles = run.factory.config.settle and run.agent.critic.quantiles > 0
-    winner, scores, test, estimate = run.agent, run.confirming_scores, [], None
-    if judging := run.judging:
-        with run.doing("evaluating"):
-            if not run.confirming_scores:
-                winner, scores = _compare(run, judging)
-            allowance = Allowance(_FOR_TESTING * judging.budget.left(), _most_for_test(judging, settles))
-            overrun = overrun_for(run.factory.config.gamma) * settles
-            seeds = run.factory.generator("test", run.step)
-            test = list(judging.evaluator.test(run.export(winner), seeds, allowance, overrun))
-            if not run.confirming_scores:
-                # A job that asks for a number of episodes is scored on that number.
-                scores = scores_of(test) + ([] if judging.evaluator.episodes else scores)
-    elif isinstance(run.source, ExperienceSource):
+    """Choose the best policy on fresh seeds, settle it, and test it on other seeds."""
+    effort = Effort.after(run.updates, run.agent, run.factory.config.settle_updates)
+    if (judging := run.judging) is None:
+        assert isinstance(run.source, ExperienceSource)
         with run.doing("evaluating"):
             winner, estimate = run.source.conclude(run.export)
+        policy = settle(run, winner, 0, effort, lambda *_: None).policy if run.settles else run.export(winner)
+        yield run.checkpoint(winner, policy, [], [], "winner", estimate)
+        return Outcome(finished=True)
 
-    policy = run.export(winner)
-    if settles:
-        with run.doing("settling"):
-            replay = run.source.settling_replay(policy, run.step, judging.budget.left() if judging else 0)
-            critic = settle(run.factory, winner, policy, replay, run.source.held_out, run.updates, run.control.check_in)
-            policy = run.export(winner, critic)
-    yield run.checkpoint(winner, policy, test, scores, "winner", estimate)
+    budget, winner, scores = judging.budget, run.agent, run.confirming_scores
+    if not scores:
+        with run.doing("evaluating"):
+            winner, scores = _compare(run, judging)
+    overrun = overrun_for(run.factory.config.gamma) * run.settles
+    allowance = Allowance(_FOR_TESTING * budget.left(), _most_for_test(judging, run.settles))
+    if run.settles:
+        winner, policy, changed = _settle_within_budget(run, judging, winner, effort, overrun)
+        scores, allowance = changed or scores, allowance._replace(most=min(allowance.most, budget.utmost))
+    else:
+        policy = run.export(winner)
+    with run.doing("evaluating"):
+        test = list(judging.evaluator.test(policy, run.factory.generator("test", run.step), allowance, overrun))
+    if not run.confirming_scores:
+        # A job that asks for a number of episodes is scored on that number.
+        scores = scores_of(test) + ([] if judging.evaluator.episodes else scores)
+    yield run.checkpoint(winner, policy, test, scores, "winner")
     reached = run.plan.target is not None and (bool(run.confirming_scores) or supports_target(scores, run.plan.target))
     return Outcome(finished=True, target_reached=reached, test_return=Mean.of(scores_of(test)) if test else None)
+
+
+def _settle_within_budget(run: Run, judging: Judging, winner: Agent, effort: Effort, overrun: int) -> Settled:
+    budget, episodes = judging.budget, judging.evaluator.episodes or _USUAL_TEST_EPISODES
+    usual_test = episodes * (run.schedule.episode_length + overrun) + _USUAL_TEST_STEPS
+    kept = min(_most_for_test(judging, True), usual_test + judging.simulator.task.max_steps)
+    spare = max(budget.left() - kept, 0)
+    paired = min(int(_FOR_THE_PAIRED_TEST * spare), max(run.step // 3, _USUAL_PAIRED_STEPS)) * _improves(run)
+    return settle(run, winner, spare - paired, effort, lambda new, old: paired_scores(run, judging, new, old, paired))
 
 
 def _most_for_test(judging: Judging, settles: bool) -> int:
@@ -66,40 +116,9 @@ def _compare(run: Run, judging: Judging) -> tuple[Agent, list[float]]:
     if run.agent not in agents:
         agents.insert(1, run.agent)
     left, max_steps = judging.budget.left(), judging.simulator.task.max_steps
-    most = min(int(_FOR_COMPARING * left), left - max_steps)
+    most = min(int((_FOR_COMPARING_BEFORE_IMPROVING if _improves(run) else _FOR_COMPARING) * left), left - max_steps)
     agents = agents[: max(most // (_LEAST_COMPARED_EPISODES * run.schedule.episode_length), 1)]
     if len(agents) == 1:
         return agents[0], []
     index, scores = judging.evaluator.compare([run.export(agent) for agent in agents], most)
     return agents[index], scores
-
-
-def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
-    """Register the present policy, and test the best one, with the time and the steps that a stop may take."""
-    policy, judging = run.export(run.agent), run.judging
-    if judging is None:
-        assert isinstance(run.source, ExperienceSource)
-        yield run.checkpoint(run.agent, policy, [], [], estimate=run.source.unfinished_estimate())
-        return Outcome(finished=False)
-    budget, evaluator = judging.budget, judging.evaluator
-    # A job may be stopped again, so this stop leaves half of the reserve where it can.
-    enough, end = budget.left_for_stops / 4, budget.used + budget.left_for_stops
-    allowance = Allowance(min(run.schedule.share_of(budget.for_evaluations), enough), end - budget.used)
-    trial = _within(run, _STOP_EVALUATION_SECONDS, evaluator.trial(policy, allowance))
-    checkpoint = run.checkpoint(run.agent, policy, trial, scores_of(trial))
-    yield checkpoint
-    score = checkpoint.evaluation.mean_return if checkpoint.evaluation else -math.inf
-    if (ranked := run.contenders.ranked) and ranked[0].score > score:
-        policy, score = run.export(run.factory.agent(ranked[0].weights)), ranked[0].score
-    seeds, allowance = run.factory.generator("test", run.step), Allowance(enough, (end - budget.used) // 2)
-    test = _within(run, _STOP_TEST_SECONDS, evaluator.test(policy, seeds, allowance, overrun=0))
-    return Outcome(finished=False, test_return=Mean.of(scores_of(test)) if test else None, tested_score=score)
-
-
-def _within(run: Run, seconds: float, episodes: Iterator[Episode]) -> list[Episode]:
-    run.control.allow(seconds)
-    played: list[Episode] = []
-    with run.doing("evaluating"), contextlib.suppress(Interrupted):
-        for episode in episodes:
-            played.append(episode)
-    return played

@@ -11,10 +11,11 @@ from policyserve.schema.responses import Metric
 from policyserve_trainer.agents.agent import copy_weights
 from policyserve_trainer.control import Interrupted
 from policyserve_trainer.training.contenders import Contender
-from policyserve_trainer.training.ending import finish, keep_work
+from policyserve_trainer.training.ending import finish
 from policyserve_trainer.training.evaluation import Allowance, scores_of
 from policyserve_trainer.training.events import Event, Outcome, Snapshot
 from policyserve_trainer.training.run import Judging, Run
+from policyserve_trainer.training.stopping import keep_work
 
 _PROGRESS_SECONDS = 0.2
 
@@ -123,7 +124,7 @@ def _evaluate(run: Run, judging: Judging) -> list[Event]:
     run.schedule.evaluated(run.step, trial, left())
     events: list[Event] = [_point(run, score)]
     if scores:
-        improves = run.contenders.offer(Contender(float(np.mean(scores)), run.step, copy_weights(run.agent)))
+        improves = run.contenders.offer(Contender(float(np.mean(scores)), run.step, copy_weights(run.agent), trial))
         if improves or run.confirming_scores:
             events.append(run.checkpoint(run.agent, policy, trial, scores))
     return events

@@ -13,9 +13,9 @@ from policyserve.schema.reports import Estimate, Standing
 from policyserve_trainer.agents.agent import Agent, copy_weights
 from policyserve_trainer.agents.clock import Clock
 from policyserve_trainer.agents.critic import Critic, HeldOut
-from policyserve_trainer.agents.export import Support
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.agents.replay import Replay
+from policyserve_trainer.agents.support import Support
 from policyserve_trainer.control import Control, Interrupted
 from policyserve_trainer.environments.simulator import Simulator
 from policyserve_trainer.state import State, Stateful, under, within
@@ -114,6 +114,10 @@ class Run(Stateful):
     def is_trained(self) -> bool:
         return bool(self.confirming_scores) or self.schedule.evaluated_at >= self.plan.steps
 
+    @property
+    def settles(self) -> bool:
+        return self.factory.config.settle and self.agent.critic.quantiles > 0
+
     @contextlib.contextmanager
     def doing(self, phase: Phase) -> Iterator[None]:
         self._phase, started = phase, time.monotonic()
@@ -133,8 +137,11 @@ class Run(Stateful):
                 self.judging.budget.charged = charged
             raise
 
-    def export(self, agent: Agent, settled: Critic | None = None) -> ExportedPolicy:
-        return ExportedPolicy(self.factory.export(agent, settled, self.source.support, self.source.clock.deadline))
+    def export(self, agent: Agent, settled: Critic | None = None, replay: Replay | None = None) -> ExportedPolicy:
+        """`replay` is what a settled critic was fitted to."""
+        source = self.source
+        file = self.factory.export(agent, replay or source.replay, settled, source.support, source.clock.deadline)
+        return ExportedPolicy(file)
 
     def checkpoint(
         self,

@@ -1,22 +1,25 @@
-"""Fitting return distributions to a policy that is held frozen.
+"""Fitting return distributions carefully, once training is over.
 
-A policy is good long before its critic has converged, and training's critic also carries exploration and penalties.
+A policy is good long before its critic has converged, and training's critic also carries exploration and pessimism.
 """
 
 import copy
 import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from policyserve.policy.file import Policy
 from policyserve.schema.spaces import Array
-from policyserve_trainer.agents.agent import Agent
+from policyserve_trainer.agents.agent import Agent, copy_weights
 from policyserve_trainer.agents.critic import Critic, HeldOut
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.agents.replay import EXPLORED, LAST, Replay
 from policyserve_trainer.control import CheckIn
 
-_BATCH, _N_STEP, _UPDATES_PER_CHECK = 256, 16, 25
+_BATCH, _UPDATES_PER_CHECK = 256, 25
 _OVERRIDES = {
     "learning_rate": 1e-3,
     "adam_epsilon": 1e-8,
@@ -24,53 +27,101 @@ _OVERRIDES = {
     "kappa": 0.0,
     "tau": 0.05,
     "target_every": 1,
+    "averaging": 0.0,
+    "twin": False,
 }
 _USUAL_UPDATES, _MOST_UPDATES = 3200, 15_000
 # The critic's size up to which the usual number of updates takes about two seconds.
 _USUAL_PARAMETERS = 35_000
+_IMPROVEMENTS = 8
+# Longer sums of rewards carry values back sooner, and shorter ones are less noisy.
+_MOST_SUMMED_STEPS, _SUMS_PER_HORIZON = 16, 6
+
+Chooser: TypeAlias = Callable[[Array, Array], Array]
+"""From raw observations and their masks to encoded actions."""
 
 
-def settle(
-    factory: Factory,
-    frozen: Agent,
-    policy: Policy,
-    replay: Replay,
-    held_out: HeldOut | None,
-    trained_updates: int,
-    check_in: CheckIn,
-) -> Critic:
-    """A critic fitted to the actions of `frozen`, whose file is `policy`. It stops where `held_out` is fitted best."""
-    config, encoder = factory.config.model_copy(update=_OVERRIDES), frozen.encoder
-    rng = factory.generator("settling updates", trained_updates)
-    next_actions = _follow(policy, replay, check_in)
-    start, critic = frozen.critic.network.online.parameters, Critic(encoder.features, policy.actions, config, rng)
-    critic.network.load(start)
-    critic.units.restore(frozen.critic.units.state())
-    affordable = int(_USUAL_UPDATES * min(_USUAL_PARAMETERS / len(start), 1))
-    updates = config.settle_updates or min(max(affordable, trained_updates // 2, 1), _MOST_UPDATES)
-    least_error, best = math.inf, critic.state()
-    for update in range(updates):
-        check_in()
-        # Plain quantile regression never stops jittering, so the step size has to end at zero.
-        critic.network.anneal(update / updates)
-        batch = replay.sample(rng, _BATCH, _N_STEP, config.gamma)
-        following = critic.target(encoder.target(batch.next_observations), next_actions.take(batch.last_steps, 0))
-        critic.fit(encoder.target(batch.observations), batch, following)
-        critic.network.move_target()
-        if held_out and update % _UPDATES_PER_CHECK == 0 and (error := critic.error(held_out)) < least_error:
-            least_error, best = error, copy.deepcopy(critic.state())
-    if held_out and critic.error(held_out) > least_error:
-        critic.restore(best)
-    return critic
+class Effort(NamedTuple):
+    updates: int
+    seconds: float = math.inf
+    """Only a stop sets this, because a finished job's result must not depend on the machine's load."""
+
+    @classmethod
+    def after(cls, trained_updates: int, agent: Agent, asked: int | None) -> Self:
+        """As many updates as take a few seconds, or less time than training did."""
+        affordable = int(_USUAL_UPDATES * min(_USUAL_PARAMETERS / len(agent.critic.network.online.parameters), 1))
+        return cls(asked or min(max(affordable, trained_updates // 2, 1), _MOST_UPDATES))
+
+    def share(self, share: float) -> "Effort":
+        return Effort(math.ceil(share * self.updates), share * self.seconds)
 
 
-def _follow(policy: Policy, replay: Replay, check_in: CheckIn) -> Array:
-    """Gives the policy's action after each step, and flags the steps that left it, where n-step returns must stop."""
-    taken, flags = replay.actions[: replay.size], replay.flags[: replay.size]
-    next_actions = np.empty_like(taken)
-    for steps in np.split(np.arange(replay.size), range(_BATCH, replay.size, _BATCH)):
-        check_in()
-        masks = replay.next_masks[steps] if replay.next_masks.size else None
-        next_actions[steps] = policy.actions.encode(policy.act(policy.feeds(replay.next_observations(steps), masks)))
-    flags[:] = flags & LAST | EXPLORED * (taken != np.roll(next_actions, 1, axis=0)).any(axis=1)
-    return next_actions
+class Settler:
+    """It fits one critic, which starts as the agent's own. Each call goes on from the one before."""
+
+    def __init__(
+        self, factory: Factory, agent: Agent, replay: Replay, rng: np.random.Generator, check_in: CheckIn
+    ) -> None:
+        self._factory, self._agent, self._encoder = factory, agent, agent.encoder
+        self._replay, self._rng, self._check_in = replay, rng, check_in
+        self._config = config = factory.config.model_copy(update=_OVERRIDES)
+        self._critic = Critic(agent.encoder.features, factory.actions, config, rng)
+        self._critic.network.load(agent.critic.network.average.parameters)
+        self._critic.units.restore(agent.critic.units.state())
+        episode_length = replay.size / max(np.count_nonzero(replay.flags[: replay.size] & LAST), 1)
+        horizon = min(episode_length, 1 / max(1 - config.gamma, 1e-9))
+        self._n_step = min(max(round(horizon / _SUMS_PER_HORIZON), 1), _MOST_SUMMED_STEPS)
+
+    def improve(self, effort: Effort) -> Agent:
+        """For discrete actions: policy iteration, which ends with one network that both acts and predicts."""
+        critic = self._critic
+
+        def greedy(rows: Array, masks: Array) -> Array:
+            return critic.best_action(critic.for_each_action(self._encoder.target(rows)), masks)[:, None]
+
+        self._fit(greedy, _IMPROVEMENTS, effort, None)
+        improved = self._factory.agent(copy_weights(self._agent))
+        improved.critic.network.load(critic.network.online.parameters)
+        improved.critic.units.restore(critic.units.state())
+        return improved
+
+    def evaluate(self, policy: Policy, effort: Effort, held_out: HeldOut | None) -> Critic:
+        """The returns of a policy that stays as it is. It stops where `held_out` is fitted best."""
+
+        def frozen(rows: Array, masks: Array) -> Array:
+            return policy.actions.encode(policy.act(policy.feeds(rows, masks if masks.size else None)))
+
+        self._fit(frozen, 1, effort, held_out)
+        return self._critic
+
+    def _fit(self, choose: Chooser, rounds: int, effort: Effort, held_out: HeldOut | None) -> None:
+        """`choose` is asked again at the start of each round."""
+        critic, encoder, replay = self._critic, self._encoder, self._replay
+        least_error, best, started, followed = math.inf, critic.state(), time.monotonic(), 0
+        for update in range(effort.updates):
+            self._check_in()
+            if (progress := max(update / effort.updates, (time.monotonic() - started) / effort.seconds)) >= 1:
+                break
+            if progress * rounds >= followed:
+                next_actions, followed = self._follow(choose), int(progress * rounds) + 1
+            # Plain quantile regression never stops jittering, so the step size has to end at zero.
+            critic.network.anneal(progress)
+            batch = replay.sample(self._rng, _BATCH, self._n_step, self._config.gamma)
+            following = critic.target(encoder.target(batch.next_observations), next_actions.take(batch.last_steps, 0))
+            critic.fit(encoder.target(batch.observations), batch, following)
+            critic.move_target()
+            if held_out and update % _UPDATES_PER_CHECK == 0 and (error := critic.error(held_out)) < least_error:
+                least_error, best = error, copy.deepcopy(critic.state())
+        if held_out and critic.error(held_out) > least_error:
+            critic.restore(best)
+
+    def _follow(self, choose: Chooser) -> Array:
+        """Gives the action that follows each step, and flags the steps that left it, where n-step returns must stop."""
+        replay = self._replay
+        taken, flags = replay.actions[: replay.size], replay.flags[: replay.size]
+        next_actions = np.empty_like(taken)
+        for steps in np.split(np.arange(replay.size), range(_BATCH, replay.size, _BATCH)):
+            self._check_in()
+            next_actions[steps] = choose(replay.next_observations(steps), replay.next_masks[steps])
+        flags[:] = flags & LAST | EXPLORED * (taken != np.roll(next_actions, 1, axis=0)).any(axis=1)
+        return next_actions

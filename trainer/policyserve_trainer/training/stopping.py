@@ -1,0 +1,77 @@
+"""The last versions of a job that a user has stopped, made with the time and the steps that a stop may take."""
+
+import contextlib
+import math
+from collections.abc import Generator, Iterator
+
+from policyserve.encoding.episodes import Episode
+from policyserve.policy.file import Checkpoint, Policy
+from policyserve.schema.reports import Mean
+from policyserve_trainer.agents.agent import Agent, copy_weights
+from policyserve_trainer.control import Interrupted
+from policyserve_trainer.environments.rollouts import overrun_for
+from policyserve_trainer.logs.source import ExperienceSource
+from policyserve_trainer.training.contenders import Contender
+from policyserve_trainer.training.ending import PairedTest, Settled, paired_scores, settle
+from policyserve_trainer.training.evaluation import Allowance, scores_of
+from policyserve_trainer.training.events import Outcome
+from policyserve_trainer.training.run import Run
+from policyserve_trainer.training.settling import Effort
+
+_EVALUATION_SECONDS, _SETTLING_SECONDS, _PAIRED_SECONDS = 10.0, 4.0, 1.0
+_TEST_SECONDS, _UNSETTLED_TEST_SECONDS = 1.0, 0.4
+
+
+def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
+    """Register the present policy, and then settle and test the best one."""
+    policy, judging, settles = run.export(run.agent), run.judging, run.settles and run.updates > 0
+    if judging is None:
+        assert isinstance(run.source, ExperienceSource)
+        policy = _settle(run, run.agent, lambda *_: None).policy if settles else policy
+        yield run.checkpoint(run.agent, policy, [], [], estimate=run.source.unfinished_estimate())
+        return Outcome(finished=False)
+    budget, evaluator, agent = judging.budget, judging.evaluator, run.agent
+    # A job may be stopped again, so this stop leaves some of the reserve where it can.
+    enough, end = budget.left_for_stops / 4, budget.used + budget.left_for_stops
+    allowance = Allowance(min(run.schedule.share_of(budget.for_evaluations), enough), end - budget.used)
+    trial = _within(run, _EVALUATION_SECONDS, evaluator.trial(policy, allowance))
+    yield run.checkpoint(agent, policy, trial, scores_of(trial))
+    best = Contender(Mean.of(scores_of(trial)).value if trial else -math.inf, run.step, copy_weights(agent), trial)
+    if (ranked := run.contenders.ranked) and ranked[0].score > best.score:
+        best, agent = ranked[0], run.factory.agent(ranked[0].weights)
+
+    def paired_test(new: Policy, old: Policy) -> list[float] | None:
+        run.control.allow(_PAIRED_SECONDS)
+        try:
+            return paired_scores(run, judging, new, old, min(int(enough) // 2, 6000))
+        except Interrupted:
+            return None
+        finally:
+            run.control.allow(math.inf)
+
+    agent, policy, changed = _settle(run, agent, paired_test) if settles else (agent, run.export(agent), None)
+    seeds, allowance = run.factory.generator("test", run.step), Allowance(enough, (end - budget.used) // 2)
+    episodes = evaluator.test(policy, seeds, allowance, overrun_for(run.factory.config.gamma) * settles)
+    test = _within(run, _TEST_SECONDS if settles else _UNSETTLED_TEST_SECONDS, episodes)
+    test_return = Mean.of(scores_of(test)) if test else None
+    if not settles:
+        return Outcome(finished=False, test_return=test_return, tested_score=best.score)
+    played = test or ([] if changed else best.played)
+    yield run.checkpoint(agent, policy, played, scores_of(played) + (changed or []), "winner")
+    return Outcome(finished=False, test_return=test_return)
+
+
+def _settle(run: Run, agent: Agent, paired_test: PairedTest) -> Settled:
+    """From what training has gathered. The clock ends it, so the stop's deadline need not."""
+    run.control.allow(math.inf)
+    updates = Effort.after(run.updates, agent, run.factory.config.settle_updates).updates
+    return settle(run, agent, 0, Effort(updates, _SETTLING_SECONDS), paired_test)
+
+
+def _within(run: Run, seconds: float, episodes: Iterator[Episode]) -> list[Episode]:
+    run.control.allow(seconds)
+    played: list[Episode] = []
+    with run.doing("evaluating"), contextlib.suppress(Interrupted):
+        for episode in episodes:
+            played.append(episode)
+    return played
