@@ -75,7 +75,8 @@ def test_parts_of_a_dict_are_matched_by_key_and_given_in_the_files_types():
 
 def test_continuous_actions_stay_in_the_space():
     root = imported("(float[N, 3] x) => (float[N, 3] y) { y = Sqrt(x) }", Box(low=0, shape=[3]), AMOUNTS)
-    assert root.act([[4, 0.25, 144], [99, 99, 1], [-1, -1, -1]]).tolist() == [[2, 0.5, 12], [5, 1, 10], [2.5, 0, 15]]
+    assert root.act([[4, 0.25, 144], [99, 99, 1]]).tolist() == [[2, 0.5, 12], [5, 1, 10]]
+    assert np.isnan(root.act([-1, -1, -1])).all(), "no action is made up where the file has none"
     whole = imported(IDENTITY, actions=Box(low=0, high=9, shape=[3], dtype="int32")).act([-4, 2.6, 11])
     assert (whole.dtype, whole.tolist()) == (np.int32, [0, 3, 9])
 

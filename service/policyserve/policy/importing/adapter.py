@@ -136,5 +136,7 @@ def _publish_amounts(graph: Graph, output: str, tried: Array, actions: Ranges) -
     _require_shape(tried, actions.leaf)
     working = np.promote_types(actions.leaf.dtype, np.float32)
     value = graph.cast(graph.reshape(output, actions.leaf.size), tried.dtype, working)
-    value = graph.op("Where", graph.op("IsNaN", value), actions.centre.astype(working), value)
+    if actions.whole:
+        # A float stays NaN, which a query refuses. An integer cannot, and would become any number at all.
+        value = graph.op("Where", graph.op("IsNaN", value), actions.centre.astype(working), value)
     publish_within_bounds(graph, value, working, actions)
