@@ -72,8 +72,11 @@ def test_from_a_period_of_a_labelled_log_to_a_verdict(service, run):
 
     acted = run("act", "cli-log", "sun", "--action-mask=[1,0]")
     assert (acted.stdout, acted.stderr) == ("0\n", '"stay"\n')
-    rows = run("quantiles", "cli-log", "rain").stdout.splitlines()[1:]
-    assert [row.split("  ")[0] for row in rows] == ["0 (stay)", "1 (go [2J)"]
+    judged = run("quantiles", "cli-log", "sun")
+    taken, untried = judged.stdout.splitlines()[1:]
+    assert taken.startswith("0 (stay)  ") and taken.endswith("yes")
+    assert untried.split() == ["1", "(go", "[2J)", *"----", "no", "unsupported"] and "has no figures" in judged.stderr
+    assert "unfamiliar" in run("quantiles", "cli-log", "rain").stdout
 
 
 def test_only_an_estimate_with_a_verdict_is_shown(service, run, trained):

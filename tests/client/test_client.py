@@ -94,9 +94,31 @@ def test_remote_and_downloaded_policies_agree_alone_and_in_batches(client, train
     for policy in (remote, local):
         np.testing.assert_array_equal(policy.act(stacked, action_mask=masks), actions)
         alone = policy.quantiles(observations[1], action_mask=None if masks is None else masks[1])
-        for field in ("action", "actions", "quantiles", "mean", "std", "value_at_risk", "cvar"):
+        for field in (
+            "action",
+            "actions",
+            "familiar",
+            "supported",
+            "quantiles",
+            "mean",
+            "std",
+            "value_at_risk",
+            "cvar",
+        ):
             np.testing.assert_array_equal(getattr(alone, field), getattr(returns, field)[1])
-    np.testing.assert_array_equal(np.isnan(returns.mean), False if masks is None else ~masks)
+    np.testing.assert_array_equal(np.isnan(returns.mean), ~returns.supported)
+    assert returns.supported.any() and (masks is None or not returns.supported[~masks].any())
+
+
+def test_guesses_are_marked_alike_by_remote_and_downloaded_policies(client, trained):
+    name = trained("Pendulum-v1")
+    observations, candidates = [[1, 0, 0], [1e6, 0, 0]], [[-1], [1]]
+    remote, local = client.policy(name), client.download(name)
+    for options in ({"candidate_actions": candidates}, {"risk": 0.2}):
+        theirs, ours = remote.quantiles(observations, **options), local.quantiles(observations, **options)
+        np.testing.assert_equal(vars(theirs), vars(ours))
+        assert not theirs.familiar[1]
+    np.testing.assert_array_equal(remote.act(observations, risk=0.2), ours.action)
 
 
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1"])

@@ -98,13 +98,13 @@ def _print_distributions(reply: dict[str, Any]) -> None:
     """Doubts are marked in the table itself, because standard error does not follow it into a pipe or a file."""
     rows = []
     for index, result in enumerate(reply.get("results", [reply])):
-        mark = "" if reply["settled"] and result.get("familiar") is not False else "~"
+        mark = "" if reply["settled"] and result["familiar"] is not False else "~"
         for entry in result["distributions"]:
             figures = [None if entry[name] is None else mark + cell(entry[name]) for name in _STATISTICS]
             doubts = {
                 "unsettled": not reply["settled"],
-                "unfamiliar": result.get("familiar") is False,
-                "unsupported": entry["mean"] is None,
+                "unfamiliar": result["familiar"] is False,
+                "unsupported": not entry["supported"],
             }
             note = ", ".join(word for word, holds in doubts.items() if holds)
             rows.append((index, _action_name(entry), *figures, entry["action"] == result["action"], note))
@@ -118,7 +118,7 @@ def _caveats(reply: dict[str, Any]) -> Iterator[str]:
     results = reply.get("results", [reply])
     if not reply["settled"]:
         yield unsettled_notice(f"{reply['model']}@{reply['version']}")
-    if any(result.get("familiar") is False for result in results):
+    if any(result["familiar"] is False for result in results):
         yield "An unfamiliar observation lies far from all that the version learned from, so its figures are guesses."
-    if any(entry["mean"] is None for result in results for entry in result["distributions"]):
+    if any(not entry["supported"] for result in results for entry in result["distributions"]):
         yield "An unsupported action has no figures, because the data hardly holds it at that observation."

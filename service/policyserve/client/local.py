@@ -9,7 +9,7 @@ import orjson
 
 from policyserve.client.policies import QueryablePolicy
 from policyserve.client.transport import to_json
-from policyserve.policy.answers import choose, describe, feeds_for
+from policyserve.policy.answers import choose, describe
 from policyserve.policy.file import Policy
 from policyserve.policy.query import Query, QueryLimits, parse_query
 from policyserve.policy.statistics import midpoints
@@ -35,11 +35,11 @@ class LocalPolicy(QueryablePolicy):
 
     def _quantiles(self, document: dict[str, Any]) -> tuple[dict[str, Array], Array, bool]:
         policy, query = self._policy, self._parse(document, quantiles=True)
-        found = describe(policy, query, policy.predict(feeds_for(query)), self._rng)
+        found = describe(policy, query, policy.predict(query.feeds), self._rng)
         arrays = {name: getattr(found, name) for name in ("action", "actions", *STATISTICS)}
-        arrays["supported"] = np.ones(found.mean.shape, np.bool_)
-        if found.allowed is not None:
-            arrays["supported"] &= found.allowed
+        arrays["supported"] = found.supported if found.allowed is None else found.supported & found.allowed
+        if found.familiar is not None:
+            arrays["familiar"] = found.familiar
         return arrays, midpoints(policy.metadata.quantiles).copy(), policy.metadata.settled
 
 

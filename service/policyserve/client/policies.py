@@ -189,9 +189,9 @@ class RemotePolicy(QueryablePolicy):
             actions = judged.reshape(len(results), -1, *judged.shape[1:])
             columns = np.arange(len(entries)) % actions.shape[1]
         arrays = {"action": np.array([result["action"] for result in results], dtype), "actions": actions}
-        if results[0].get("familiar") is not None:
+        if results[0]["familiar"] is not None:
             arrays["familiar"] = np.array([result["familiar"] for result in results])
-        known = [index for index, entry in enumerate(entries) if entry["mean"] is not None]
+        known = [index for index, entry in enumerate(entries) if entry["supported"]]
         places = rows[known], columns[known]
         arrays["supported"] = np.zeros(actions.shape[:2], np.bool_)
         arrays["supported"][places] = True

@@ -64,7 +64,3 @@ def describe(policy: Policy, query: Query, prediction: Prediction, rng: np.rando
         np.ones(mean.shape, np.bool_) if supported is None else supported,
         prediction.familiar,
     )
-
-
-def feeds_for(query: Query) -> dict[str, Array]:
-    return query.feeds
