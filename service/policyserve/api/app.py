@@ -16,14 +16,15 @@ from policyserve.api.http.middleware import Middleware
 from policyserve.api.live.intake import ExperiencePost
 from policyserve.api.problems import problem, reply_to
 from policyserve.api.queries.open_inference import InferenceRequest
-from policyserve.api.routes import experience, jobs, models, open_inference, operations, queries
+from policyserve.api.routes import canaries, decisions, experience, jobs, models, open_inference, operations, queries
 from policyserve.api.routes.pages import add_pages
 from policyserve.api.service import Service
 from policyserve.errors import PolicyServeError
+from policyserve.schema.decisions import DecisionRequest
 from policyserve.schema.queries import ActRequest, QuantilesRequest
 from policyserve.schema.refusals import explain
 
-_SELF_READ_BODIES = (ActRequest, QuantilesRequest, InferenceRequest, ExperiencePost)
+_SELF_READ_BODIES = (ActRequest, QuantilesRequest, DecisionRequest, InferenceRequest, ExperiencePost)
 
 
 class _Routes(FastAPI):
@@ -70,7 +71,7 @@ def create_app(service: Service) -> ASGIApp:
         ),
     )
     routes.state.service = service
-    for module in (queries, jobs, models, experience, open_inference, operations):
+    for module in (queries, decisions, jobs, models, canaries, experience, open_inference, operations):
         routes.include_router(module.router)
     add_pages(routes)
     app = Middleware(routes, service)

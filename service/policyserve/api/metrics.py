@@ -8,7 +8,7 @@ import contextlib
 import time
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias, get_args
 
@@ -96,14 +96,14 @@ class RequestMetrics:
                 self._series.pop(series.key, None)
         return [series for series in everything if series.key[1] not in dropped]
 
-    def exposition(self, jobs: dict[str, int] | None, disk: Disk) -> bytes:
+    def exposition(self, jobs: dict[str, int] | None, disk: Disk, live: Sequence[Metric] = ()) -> bytes:
         """`jobs` is None while the registry is away."""
-        return generate_latest(_Families(self._of_all_workers() if jobs is None else self.prune(), jobs, disk))
+        return generate_latest(_Families(self._of_all_workers() if jobs is None else self.prune(), jobs, disk, live))
 
 
 class _Families(Collector):
-    def __init__(self, series: list[_Series], jobs: dict[str, int] | None, disk: Disk) -> None:
-        self._series, self._jobs, self._disk = series, jobs, disk
+    def __init__(self, series: list[_Series], jobs: dict[str, int] | None, disk: Disk, live: Sequence[Metric]) -> None:
+        self._series, self._jobs, self._disk, self._live = series, jobs, disk, live
 
     def collect(self) -> Iterator[Metric]:
         counts: dict[tuple[str, ...], float] = defaultdict(float)
@@ -128,3 +128,4 @@ class _Families(Collector):
             for state in get_args(JobState):
                 jobs.add_metric((state,), self._jobs.get(state, 0))
             yield jobs
+        yield from self._live

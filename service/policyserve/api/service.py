@@ -1,5 +1,6 @@
 """What one API process holds."""
 
+import asyncio
 import contextlib
 import functools
 import logging
@@ -11,6 +12,9 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
+from policyserve.api.live.closer import Closer
+from policyserve.api.live.deciding import Decider
+from policyserve.api.live.group_commit import GroupCommit
 from policyserve.api.live.job_events import JobEvents
 from policyserve.api.metrics import Disk, RequestMetrics
 from policyserve.api.queries.handler import QueryHandler
@@ -22,7 +26,7 @@ from policyserve.registry.database import RESERVE_BYTES, Database
 from policyserve.runtime.settings import Settings
 
 _log = logging.getLogger(__name__)
-_FOLLOW_SECONDS, _PUBLISH_SECONDS, _PRUNE_SECONDS = 0.3, 1.0, 5.0
+_FOLLOW_SECONDS, _PUBLISH_SECONDS, _CLOSE_SECONDS, _PRUNE_SECONDS = 0.3, 1.0, 0.5, 5.0
 
 
 class Service:
@@ -38,6 +42,12 @@ class Service:
         self.queries = QueryHandler(settings, self.side_work)
         self.closing = threading.Event()
         self.job_events = JobEvents(self.database, self.policies, self.closing)
+        self.importing = asyncio.Lock()
+        """Checking a file may take gigabytes, so imports take turns."""
+        self.commits = GroupCommit(self.database)
+        self.decider = Decider(self.policies, self.commits)
+        # One for each service is enough, and each costs a process.
+        self._closer = Closer(self.database, settings.registry_url, self.closing) if worker == 0 else None
         self._name = run_folder.name
         self._ready = False
 
@@ -63,6 +73,7 @@ class Service:
             (self.policies.refresh, _FOLLOW_SECONDS),
             (self.metrics.publish, _PUBLISH_SECONDS),
             (self.metrics.prune, _PRUNE_SECONDS),
+            *([(self._closer.close_due, _CLOSE_SECONDS)] if self._closer else []),
         ):
             threading.Thread(target=self._repeat, args=chore, daemon=True).start()
         try:
@@ -71,6 +82,8 @@ class Service:
             self.closing.set()
             self.metrics.publish()
             self.side_work.close()
+            if self._closer:
+                self._closer.close()
 
     def _repeat(self, chore: Callable[[], None], pause: float) -> None:
         while not self.closing.wait(pause):

@@ -32,7 +32,7 @@ class Sums(NamedTuple):
     gap_squares: float = 0
 
     def plus(self, other: "Sums") -> "Sums":
-        return self._make(map(sum, zip(self, other, strict=True)))
+        return _total((self, other))
 
     @property
     def gap(self) -> float:

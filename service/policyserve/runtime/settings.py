@@ -1,6 +1,7 @@
 """Every setting, read from POLICYSERVE_* variables. Command-line options override them."""
 
 import ipaddress
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -41,6 +42,7 @@ class Settings(BaseSettings):
     demo: bool = False
     token: SecretStr | None = None
     query_token: SecretStr | None = None
+    record_token: SecretStr | None = None
     cors_origins: _CommaSeparated = []
     fast_path: bool = True
     client_timeout_seconds: _Seconds = 30
@@ -81,7 +83,7 @@ class Settings(BaseSettings):
     def _absolute(cls, home: Path) -> Path:
         return home.expanduser().absolute()
 
-    @field_validator("token", "query_token")
+    @field_validator("token", "query_token", "record_token")
     @classmethod
     def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
         # A token read from a file often ends with a newline, which no header can carry.
@@ -91,8 +93,10 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _distinct_tokens(self) -> Self:
-        if self.token is not None and self.token == self.query_token:
-            raise ValueError("POLICYSERVE_TOKEN and POLICYSERVE_QUERY_TOKEN must differ")
+        given = {name: token for name in ("token", "query_token", "record_token") if (token := getattr(self, name))}
+        for (one, first), (other, second) in itertools.combinations(given.items(), 2):
+            if first == second:
+                raise ValueError(f"{_PREFIX}{one.upper()} and {_PREFIX}{other.upper()} must differ")
         return self
 
     @classmethod
@@ -140,7 +144,7 @@ class Settings(BaseSettings):
 
     @property
     def has_tokens(self) -> bool:
-        return self.token is not None or self.query_token is not None
+        return any((self.token, self.query_token, self.record_token))
 
 
 def sqlite_url(path: Path) -> str:

@@ -11,9 +11,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.service import COMMAND, QUICK, Service, eventually, free_port, variables
 
 TOKEN, QUERY_TOKEN, DASHBOARD = "all-powers-secret", "query-only-secret", "https://dashboard.example"
+RECORD_TOKEN = "record-only-secret"
 OBSERVATION = {"observation": [0, 0, 0, 0]}
 LIMITS = {"max_body_bytes": 100_000, "max_reply_numbers": 1000, "policy_cache_bytes": 1}
-SETTINGS = {"token": TOKEN, "query_token": QUERY_TOKEN, "cors_origins": DASHBOARD, "log_format": "json"} | LIMITS
+SETTINGS = {"token": TOKEN, "query_token": QUERY_TOKEN, "cors_origins": DASHBOARD, "log_format": "json"}
+SETTINGS |= {"record_token": RECORD_TOKEN} | LIMITS
 
 
 @pytest.fixture(scope="module")
@@ -39,13 +41,15 @@ def status(service, method, path, token=None, **options):
 
 def test_every_route_is_closed_unless_it_is_known_to_be_open(guarded):
     public = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}
-    private = ("/jobs", "/environments", "/experience", "policy.onnx")
+    private = ("/jobs", "/environments", "/experience", "policy.onnx", "/canar")
     for template, operations in guarded.get("/openapi.json")["paths"].items():
         path = template.format(id=1, name="m", ref="m", n=1, alias="production")
         for method in operations:
             is_query = path.endswith(("/act", "/quantiles", "/infer"))
             may = is_query or (method == "get" and not any(word in path for word in private))
             assert (status(guarded, method, path, QUERY_TOKEN) != 403) == may, (method, path)
+            may |= path.endswith(("/decisions", "/outcomes"))
+            assert (status(guarded, method, path, RECORD_TOKEN) != 403) == may, (method, path)
             for wrong in (None, "wrong", TOKEN[:-1]):
                 assert (status(guarded, method, path, wrong) != 401) == (path in public), (method, path)
 

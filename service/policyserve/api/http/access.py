@@ -13,6 +13,7 @@ from policyserve.runtime.settings import Settings, is_loopback
 
 _PUBLIC = re.compile(r"/|/(healthz|readyz|docs|openapi\.json|v2/health/(live|ready))|/(dashboard|assets)/[\w./-]+")
 _DESCRIPTIONS = re.compile(r"/metrics|/v2(/.*)?|/v1/models(/[^/]+(/versions(/[^/]+(/episode)?)?|/aliases/[^/]+)?)?")
+_RECORDING = re.compile(r"/v1/models/[^/]+/(decisions|outcomes)")
 
 
 @functools.lru_cache(maxsize=64)
@@ -30,6 +31,7 @@ def _encoded(token: SecretStr | None) -> bytes | None:
 class AccessControl:
     def __init__(self, settings: Settings) -> None:
         self._token, self._query_token = _encoded(settings.token), _encoded(settings.query_token)
+        self._record_token = _encoded(settings.record_token)
         self._has_tokens = settings.has_tokens
         self._origins = {origin.encode() for origin in settings.cors_origins}
         self._most_bytes = settings.max_body_bytes
@@ -47,14 +49,19 @@ class AccessControl:
         token = token.lstrip() if scheme.lower() == b"bearer" else b""
         if self._token is not None and compare_digest(token, self._token):
             return
-        queries = self._query_token is not None and compare_digest(token, self._query_token)
+        records = self._record_token is not None and compare_digest(token, self._record_token)
+        if records and method == "POST" and _RECORDING.fullmatch(path):
+            return
+        queries = records or (self._query_token is not None and compare_digest(token, self._query_token))
         reads = method in ("GET", "HEAD")
         if (queries and is_query) or (
             reads and (_PUBLIC.fullmatch(path) or (queries and _DESCRIPTIONS.fullmatch(path)))
         ):
             return
         if queries:
-            raise Forbidden("the query token may only query and read descriptions: this call needs POLICYSERVE_TOKEN")
+            holder = "record token may only decide, post outcomes," if records else "query token may only"
+            needed = "POLICYSERVE_RECORD_TOKEN or " * bool(_RECORDING.fullmatch(path)) + "POLICYSERVE_TOKEN"
+            raise Forbidden(f"the {holder} query and read descriptions: this call needs {needed}")
         raise Unauthorized(
             f"the token is {'wrong' if token else 'missing'}: send the header Authorization: Bearer TOKEN"
         )

@@ -1,9 +1,10 @@
-"""Small queries for loaded policies, answered straight from the connection, without an ASGI task and in one write.
+"""Small queries for loaded policies, and small decisions, answered straight from the connection and in one write.
 
 They meet the same access control, handler, errors and metrics as in FastAPI, which gets whatever is unusual.
 """
 
 import functools
+import re
 from asyncio import AbstractEventLoop
 from collections.abc import Callable
 from http import HTTPStatus
@@ -24,6 +25,8 @@ from policyserve.schema.spaces import Array
 Target: TypeAlias = tuple[str, QueryPath, dict[bytes, bytes]]
 """A request's path, what that asks for, and its headers."""
 
+DECISIONS = "decisions"
+_DECISIONS_PATH = re.compile(r"/v1/models/([^/]+)/decisions")
 _MOST_BYTES = 2**14
 _UNUSUAL_HEADERS = frozenset((b"origin", b"expect", b"content-encoding", b"transfer-encoding"))
 
@@ -31,6 +34,8 @@ _UNUSUAL_HEADERS = frozenset((b"origin", b"expect", b"content-encoding", b"trans
 @functools.lru_cache(maxsize=4096)
 def _locate(url: bytes) -> tuple[str, QueryPath] | None:
     path = unquote(url.partition(b"?")[0].decode("latin-1"))
+    if url.isascii() and b"?" not in url and (found := _DECISIONS_PATH.fullmatch(path)):
+        return path, QueryPath(DECISIONS, found[1])
     query = match_query(path) if url.isascii() else None
     return query and (path, query)
 
@@ -41,6 +46,7 @@ class FastPath:
     def __init__(self, service: Service) -> None:
         self._policies, self._metrics = service.policies, service.metrics
         self._access, self._queries = AccessControl(service.settings), service.queries
+        self._decider = service.decider
         self._batcher, self._busy_poll = Batcher(), BusyPoll()
 
     def admit(self, url: bytes, headers: dict[bytes, bytes]) -> Target | None:
@@ -49,7 +55,7 @@ class FastPath:
             return None
         path, query = found
         try:
-            self._access.admit("POST", path, headers, True)
+            self._access.admit("POST", path, headers, query.route != DECISIONS)
         except PolicyServeError:
             return None
         ordinary = _UNUSUAL_HEADERS.isdisjoint(headers) and int(headers.get(b"content-length", 0)) <= _MOST_BYTES
@@ -86,6 +92,15 @@ class FastPath:
 
         self._batcher.add(loop, served.policy, query, answer.predicts, conclude)
         return True
+
+    async def decide(self, target: Target, body: bytes, started: float, write: Callable[[bytes], None]) -> None:
+        path, (route, reference), headers = target
+        try:
+            reply, served = await self._decider.decide(reference, body, headers.get(b"idempotency-key"))
+        except Exception as error:
+            reply, served = reply_to(path, error), None
+        write(on_the_wire(reply))
+        self._metrics.record(route, served.labels if served else ("", ""), reply.status, perf_counter() - started)
 
     def flush(self) -> None:
         self._batcher.run()

@@ -1,12 +1,11 @@
 """Validating and storing a post of episodes. It runs in a side process."""
 
 import bisect
-import contextlib
 import functools
 import hashlib
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -17,7 +16,7 @@ from policyserve.encoding.actions import ActionCodec, Choices, action_codec
 from policyserve.encoding.episodes import Episode
 from policyserve.encoding.masks import MaskCodec
 from policyserve.encoding.observations import Leaf, ObservationCodec, Place
-from policyserve.errors import InvalidInput, NotFound, brief
+from policyserve.errors import Conflict, InvalidInput, NotFound, brief
 from policyserve.policy.calibration import drift_of
 from policyserve.policy.file import Policy
 from policyserve.registry import experience, models, versions
@@ -69,39 +68,62 @@ class ColumnsPost(Value):
     probabilities: list[Any] | None = None
 
 
-_database = functools.cache(Database)
+class Played(NamedTuple):
+    id: str
+    episode: Episode
+    version: int | None
+    explored: bool
+    ended_at: str | None
+
+
+database_at = functools.cache(Database)
+# A canary and its baseline are needed again every few moments.
+_policy = functools.lru_cache(maxsize=2)(Policy)
 
 
 def store(registry_url: str, name: str, body: bytes) -> Stored:
-    database = _database(registry_url)
+    database = database_at(registry_url)
     model = models.get(database, name)
     posted = validated(ExperiencePost, parse_json(body)).episodes
-    episodes = _decode(posted, model)
-    returns = _compare(database, name, posted, episodes)
+    played = [
+        Played(logged.id, episode, logged.version, logged.explored, logged.ended_at)
+        for logged, episode in zip(posted, _decode(posted, model), strict=True)
+    ]
+    with database.read() as connection:
+        last_version = models.require(connection, name)["last_version"]
+    for index, logged in enumerate(posted):
+        if (logged.version or 0) > last_version:
+            raise InvalidInput(f"episodes[{index}].version: {name} has never had a version {logged.version}")
+    return experience.add(database, model, as_rows(database, name, played))
+
+
+def as_rows(database: Database, name: str, played: Sequence[Played]) -> list[experience.NewEpisode]:
+    returns, unfamiliar = _judge(database, name, played)
     now, rows = timestamp(), []
-    for index, (logged, episode) in enumerate(zip(posted, episodes, strict=True)):
+    for index, (id, episode, version, explored, ended_at) in enumerate(played):
         arrays = episode.pack()
         predicted, realised = returns.get(index) or (None, None)
         rows.append(
             experience.NewEpisode(
-                id=logged.id,
-                sha256=_sha256(arrays, logged.version, logged.explored, logged.ended_at),
+                id=id,
+                sha256=_sha256(arrays, version, explored, ended_at),
                 steps=episode.steps,
                 total_reward=episode.score,
-                terminated=logged.terminated,
-                version=logged.version,
-                explored=logged.explored,
-                ended_at=logged.ended_at or now,
+                terminated=episode.terminated,
+                version=version,
+                explored=explored,
+                ended_at=ended_at or now,
                 predicted_return=predicted,
                 realised_return=realised,
                 arrays=arrays,
+                unfamiliar_steps=unfamiliar.get(index),
             )
         )
-    return experience.add(database, model, rows)
+    return rows
 
 
 def store_columns(registry_url: str, name: str, body: bytes) -> Stored:
-    database = _database(registry_url)
+    database = database_at(registry_url)
     model = models.get(database, name)
     posted = validated(ColumnsPost, parse_json(body))
     arrays, steps = _decode_columns(posted, model), np.array(posted.steps)
@@ -206,23 +228,26 @@ def _decode_probabilities(values: list[Any], place: Place, actions: ActionCodec)
     return probabilities
 
 
-def _compare(
-    database: Database, name: str, posted: list[LoggedEpisode], episodes: list[Episode]
-) -> dict[int, tuple[float, float] | None]:
-    """By index, the return that the acting version predicted, and the return that followed."""
-    by_version: dict[int, list[int]] = {}
-    for index, logged in enumerate(posted):
-        if logged.version is not None:
-            by_version.setdefault(logged.version, []).append(index)
-    with database.read() as connection:
-        last_version = models.require(connection, name)["last_version"]
+def _judge(
+    database: Database, name: str, played: Sequence[Played]
+) -> tuple[dict[int, tuple[float, float] | None], dict[int, int]]:
+    """By index: the return that the acting version predicted with the one that followed, and its unfamiliar steps."""
+    by_version: dict[int, dict[int, Episode]] = {}
+    for index, each in enumerate(played):
+        if each.version is not None:
+            by_version.setdefault(each.version, {})[index] = each.episode
     returns: dict[int, tuple[float, float] | None] = {}
-    for version, indices in by_version.items():
-        if version > last_version:
-            raise InvalidInput(f"episodes[{indices[0]}].version: {name} has never had a version {version}")
-        indices = [index for index in indices if not posted[index].explored]
-        # A version that has been deleted since it acted can no longer say what it expected.
-        with contextlib.suppress(NotFound):
-            policy = Policy(versions.read_file(database, name, str(version), "policy")[1])
-            returns |= zip(indices, drift_of(policy, [episodes[index] for index in indices]), strict=True)
-    return returns
+    unfamiliar: dict[int, int] = {}
+    for version, episodes in by_version.items():
+        try:
+            policy = _policy(versions.read_file(database, name, str(version), "policy")[1])
+        except (NotFound, Conflict):
+            # A version that has been deleted or damaged since it acted can no longer say what it expected.
+            continue
+        unexplored = {index: episode for index, episode in episodes.items() if not played[index].explored}
+        returns |= zip(unexplored, drift_of(policy, list(unexplored.values())), strict=True)
+        familiar = policy.familiar(np.concatenate([episode.observations[:-1] for episode in episodes.values()]))
+        if familiar is not None:
+            starts = np.cumsum([0, *(episode.steps for episode in episodes.values())])[:-1]
+            unfamiliar |= zip(episodes, np.add.reduceat(~familiar, starts, dtype=int).tolist(), strict=True)
+    return returns, unfamiliar

@@ -6,11 +6,12 @@ import logging
 import threading
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import orjson
 
 from policyserve.errors import Conflict, NotFound, Unavailable
-from policyserve.policy.file import Policy, Signature
+from policyserve.policy.file import Policy, PolicyMetadata, Signature
 from policyserve.registry import models, versions
 from policyserve.registry.database import BUSY_SECONDS, Database
 from policyserve.registry.references import Pointers, split_reference
@@ -43,6 +44,14 @@ class Served:
             self.action_labels = {b"%d" % number: orjson.dumps(label) for label, number in numbers.items()}
 
 
+class Deployment(NamedTuple):
+    """What a decision needs to know of a model, which may have no version."""
+
+    created_at: str
+    signature: Signature
+    pointers: Pointers
+
+
 class PolicyCache:
     """`peek` runs on the event loop and never waits. All that changes the cache runs in threads, one at a time."""
 
@@ -51,6 +60,7 @@ class PolicyCache:
         self._by_reference: dict[str, Served] = {}
         self._loaded: dict[tuple[str, int], Served] = {}
         self._pointers: dict[str, Pointers] = {}
+        self._deployments: dict[str, Deployment] = {}
         self._revision: int | None = None
         self._lock = threading.Lock()
 
@@ -79,6 +89,31 @@ class PolicyCache:
             self._evict(served)
             return served
 
+    def peek_deployment(self, name: str) -> Deployment | None:
+        return self._deployments.get(name)
+
+    def load_deployment(self, name: str) -> Deployment:
+        with self._alone():
+            self._catch_up()
+            if name not in self._deployments:
+                self._deployments[name] = self._read_deployment(name)
+            return self._deployments[name]
+
+    def _read_deployment(self, name: str) -> Deployment:
+        with self._database.read(isolated=True) as connection:
+            model, pointers = models.view_of(connection, name), models.pointers_of(connection, name)
+        metadata = PolicyMetadata(
+            observation_space=model.observation_space,
+            action_space=model.action_space,
+            gamma=1,
+            quantiles=0,
+            requires_mask=False,
+            settled=False,
+            mask_layout=model.mask_layout or "combinations",
+            observes_mask=True,
+        )
+        return Deployment(model.created_at, Signature(metadata), pointers)
+
     def require_sound(self, name: str, version: int) -> None:
         """Load a version, and check what is stored even if it is loaded already: other processes will read that."""
         self.load(f"{name}@{version}")
@@ -103,6 +138,11 @@ class PolicyCache:
         for name in changed:
             if name in self._pointers:
                 self._follow(name)
+            if name in self._deployments:
+                try:
+                    self._deployments[name] = self._read_deployment(name)
+                except NotFound:
+                    del self._deployments[name]
         self._revision = revision
 
     def _follow(self, name: str) -> None:

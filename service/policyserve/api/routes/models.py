@@ -1,9 +1,10 @@
 """Models, their versions and their aliases."""
 
+import asyncio
 import math
 from typing import Annotated, Any, Literal
 
-from fastapi import Query, Response
+from fastapi import Query, Request, Response
 from pydantic import ConfigDict, Field, model_validator
 
 from policyserve.api.routes import parameters
@@ -14,13 +15,17 @@ from policyserve.encoding.episodes import Episode
 from policyserve.encoding.masks import find_observed_mask
 from policyserve.encoding.observations import ObservationCodec
 from policyserve.policy.calibration import episode_rows
+from policyserve.policy.importing import import_policy
 from policyserve.registry import aliases, models, versions
+from policyserve.schema.decisions import DEFAULT_WINDOW_SECONDS, Reward, WindowSeconds
 from policyserve.schema.job_spec import Name
+from policyserve.schema.labels import Spaces
 from policyserve.schema.refusals import DESCRIPTION_PATTERN, NAME_PATTERN
 from policyserve.schema.responses import Alias, EpisodeStep, Model, Page, Version
 from policyserve.schema.spaces import LARGEST_COUNT, MOST_VALUES, Count, LabelList, Space, Value
 
 router = parameters.router("/v1/models", "models")
+_FILE = {"type": "string", "format": "binary"}
 
 
 def _stated_size(description: Any) -> int:
@@ -33,7 +38,14 @@ def _stated_size(description: Any) -> int:
     return own + _stated_size(list(description.values()))
 
 
-class Declaration(Value):
+class _Rewards(Value):
+    reward_window_seconds: WindowSeconds = DEFAULT_WINDOW_SECONDS
+    """How long a decision waits for its outcome. A change applies to pending decisions too."""
+    default_reward: Reward = 0
+    """The reward of a decision that gets none within the window."""
+
+
+class Declaration(_Rewards):
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [
@@ -59,7 +71,7 @@ class Declaration(Value):
         return body
 
 
-class ModelChange(Value):
+class ModelChange(_Rewards):
     """What is left out stays as it is, and null removes a description or a part's labels."""
 
     model_config = ConfigDict(
@@ -103,11 +115,12 @@ def list_models(
 
 @router.post("", status_code=201, responses={200: {"model": Model, "description": "It existed, with these spaces"}})
 def declare_model(body: Declaration, service: ServiceDependency, response: Response) -> Model:
-    """Create a model from its spaces alone, to post experience to."""
+    """Create a model from its spaces alone, to post experience to or to make decisions with."""
     observations = ObservationCodec(body.observation_space)
     observations.require_trainable(service.settings.max_observation_values)
     find_observed_mask(observations, action_codec(body.action_space))
-    if not models.declare(service.database, body.name, body.observation_space, body.action_space):
+    rewards = body.model_dump(include=set(_Rewards.model_fields), exclude_unset=True)
+    if not models.declare(service.database, body.name, body.observation_space, body.action_space, **rewards):
         response.status_code = 200
     return models.get(service.database, body.name)
 
@@ -121,8 +134,8 @@ def get_model(name: ModelName, service: ServiceDependency) -> Model:
 
 @router.patch("/{name}")
 def describe_model(name: ModelName, body: ModelChange, service: ServiceDependency) -> Model:
-    """Set the description and labels. They apply to every version, and change no file or hash."""
-    models.describe(service.database, name, body.labels, **body.model_dump(include={"description"}, exclude_unset=True))
+    """Set the description, labels and reward settings. They apply to every version, and change no file or hash."""
+    models.describe(service.database, name, body.labels, **body.model_dump(exclude={"labels"}, exclude_unset=True))
     service.follow_own_change()
     return models.get(service.database, name)
 
@@ -145,6 +158,28 @@ def list_versions(
     page = versions.page(service.database, name, job, cursor, limit, descending=order == "newest")
     service.policies.refresh()
     return page
+
+
+@router.post(
+    "/{name}/versions",
+    status_code=201,
+    responses={200: {"model": Version, "description": "The same file had been imported already"}},
+    openapi_extra={"requestBody": {"required": True, "content": {"application/octet-stream": {"schema": _FILE}}}},
+)
+async def import_version(name: ModelName, request: Request, service: ServiceDependency, response: Response) -> Version:
+    """Register a policy that was trained elsewhere. The body is an ONNX file that maps `observation` to `action`."""
+
+    def check_and_add(uploaded: bytes) -> tuple[Version, bool]:
+        model = models.get(service.database, name)
+        file, metadata = import_policy(uploaded, *Spaces(model.observation_space, model.action_space).unlabelled())
+        added = versions.add_imported(service.database, model, file, metadata)
+        service.follow_own_change()
+        return added
+
+    async with service.importing:
+        version, is_new = await asyncio.to_thread(check_and_add, await request.body())
+    response.status_code = 201 if is_new else 200
+    return version
 
 
 @router.get("/{name}/versions/{n}")

@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
+from policyserve.api.live.gauges import live_metrics
 from policyserve.api.problems import documented
 from policyserve.api.service import ServiceDependency
 from policyserve.errors import Unavailable
@@ -33,7 +34,8 @@ def readyz(service: ServiceDependency) -> dict[str, str]:
 def metrics(service: ServiceDependency) -> Response:
     """For Prometheus, summed over this service's workers."""
     try:
-        text = service.metrics.exposition(jobs.count_by_state(service.database), service.disk())
+        states, live = jobs.count_by_state(service.database), live_metrics(service.database)
+        text = service.metrics.exposition(states, service.disk(), live)
     except Unavailable:
         text = service.metrics.exposition(None, service.disk())
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
