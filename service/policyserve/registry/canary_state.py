@@ -1,5 +1,6 @@
 """A canary's row: finding it, reading its evidence, and ending it."""
 
+import math
 from typing import Any
 
 import sqlalchemy as sa
@@ -33,6 +34,11 @@ def end(connection: sa.Connection, row: sa.RowMapping, state: CanaryState, reaso
     models.touch(connection, row["model"])
 
 
+def _standard_error(moments: Moments) -> float | None:
+    count = moments.episodes
+    return math.sqrt(moments.squared_deviations / (count - 1) / count) if count > 1 else None
+
+
 def evidence_of(row: sa.RowMapping) -> Evidence:
     canary, baseline = Moments(*row["canary_moments"]), Moments(*row["baseline_moments"])
     difference, interval, verdict = compare(canary, baseline)
@@ -43,7 +49,9 @@ def evidence_of(row: sa.RowMapping) -> Evidence:
         canary_episodes=canary.episodes,
         baseline_episodes=baseline.episodes,
         canary_return=canary.mean if canary.episodes else None,
+        canary_return_standard_error=_standard_error(canary),
         baseline_return=baseline.mean if baseline.episodes else None,
+        baseline_return_standard_error=_standard_error(baseline),
         difference=difference,
         interval=interval and list(interval),
         verdict=verdict,

@@ -151,7 +151,9 @@ class Evidence(View):
     canary_episodes: int
     baseline_episodes: int
     canary_return: float | None
+    canary_return_standard_error: float | None = None
     baseline_return: float | None
+    baseline_return_standard_error: float | None = None
     difference: float | None
     interval: list[float] | None
     """It holds the true difference with 95% confidence, however often it is read. Null until episodes can tell."""

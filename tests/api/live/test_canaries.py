@@ -37,6 +37,7 @@ def test_a_better_canary_is_promoted_with_its_evidence_and_can_be_rolled_back(da
     canary = newest(database)
     assert (canary.state, canary.verdict, canary.episodes) == ("running", "unknown", 400)
     assert canary.canary_episodes == sum(each["version"] == 2 for each in made) == pytest.approx(100, abs=25)
+    assert canary.canary_return_standard_error == pytest.approx(canary.canary_episodes**-0.5, rel=0.2)
     assert models.get(database, "shop").canaries == {"production": 2}
 
     play(replica, [0, 3], 400)
