@@ -324,6 +324,57 @@ class Stake(gymnasium.Env):
         return self.seen, reward, self.seen[0] == 0, False, {}
 
 
+@registered()
+class Recall(gymnasium.Env):
+    """Name at the third step the sign that only the first one showed."""
+
+    observation_space = spaces.Dict({"sign": spaces.Box(-1, 1, (1,)), "step": spaces.Discrete(4, start=1)})
+
+    def __init__(self, continuous=False):
+        self.action_space = spaces.Box(0, 1, (1,)) if continuous else spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.at, self.secret = 1, self.np_random.integers(2)
+        return {"sign": np.float32([2 * self.secret - 1]), "step": 1}, {}
+
+    def step(self, action):
+        self.at += 1
+        reward = (1 - abs(np.sum(action) - self.secret)) * (self.at == 4)
+        return {"sign": np.zeros(1, np.float32), "step": self.at}, float(reward), self.at == 4, False, {}
+
+
+def hidden(base, shown, delay=0):
+    """Another task, of which only some values are shown, and whose actions may arrive late."""
+    inner = gymnasium.make(base, max_episode_steps=-1, disable_env_checker=True)
+    space = spaces.Box(-np.inf, np.inf, (len(shown),))
+    return Delayed(gymnasium.wrappers.TransformObservation(inner, lambda seen: seen[shown], space), delay)
+
+
+class Delayed(gymnasium.Wrapper):
+    def __init__(self, env, delay):
+        super().__init__(env)
+        self.delay = delay
+
+    def reset(self, **options):
+        self.waiting = [np.zeros(self.action_space.shape, self.action_space.dtype)] * self.delay
+        return super().reset(**options)
+
+    def step(self, action):
+        self.waiting.append(action)
+        return super().step(self.waiting.pop(0))
+
+
+for _name, _base, _kwargs in (
+    ("CartPoleWithoutSpeeds-v0", "CartPole-v1", {"shown": [0, 2]}),
+    ("PendulumWithoutSpeed-v0", "Pendulum-v1", {"shown": [0, 1]}),
+    ("LatePendulum-v0", "Pendulum-v1", {"shown": [0, 1, 2], "delay": 2}),
+):
+    if _name not in gymnasium.registry:
+        _limit = gymnasium.spec(_base).max_episode_steps
+        gymnasium.register(_name, hidden, max_episode_steps=_limit, kwargs={"base": _base} | _kwargs)
+
+
 def rescaled(base, reward_scale=1.0, observation_scale=1.0, observation_shift=0.0):
     """Another task in other units, with float64 observations."""
     inner = gymnasium.make(base, max_episode_steps=-1, disable_env_checker=True)

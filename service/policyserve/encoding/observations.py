@@ -24,6 +24,13 @@ _NUMBERS_AND_BOOLEANS = frozenset((float, int, bool))
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
+def compact_dtype(*dtypes: Any) -> np.dtype[Any]:
+    """The smallest that holds all of these exactly, among the types that every library here can work with."""
+    return np.dtype(
+        next(kind for kind in ("uint8", "float32", "float64") if np.can_cast(np.result_type(*dtypes), kind))
+    )
+
+
 def _unnest(values: Sequence[Any], shape: tuple[int, ...], place: Place) -> Sequence[Any]:
     """Flatten a batch of nested lists, each of which must have this shape."""
     for depth, size in enumerate(shape):

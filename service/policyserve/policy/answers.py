@@ -6,7 +6,7 @@ import numpy as np
 
 from policyserve.encoding.actions import Choices
 from policyserve.policy.exploration import explore
-from policyserve.policy.file import Policy, Prediction
+from policyserve.policy.file import Policy, Prediction, Signature
 from policyserve.policy.query import Query
 from policyserve.policy.risk import safest
 from policyserve.policy.statistics import cvar, quantile_at, spread
@@ -43,6 +43,17 @@ def choose(policy: Policy, query: Query, outputs: Array | Prediction, rng: np.ra
 
 def _intended(policy: Policy, query: Query, prediction: Prediction) -> Array:
     return safest(policy, query, prediction, prediction.action) if query.risk_alpha else prediction.action
+
+
+def next_memory(policy: Signature, query: Query, actions: Array) -> Array:
+    """It holds the actions that were given, which `explore` or `risk` may have changed from the file's own."""
+    stacked = policy.history.stack(policy.observations.to_rows(query.feeds), query.feeds["memory"])
+    return policy.history.advance(stacked, policy.actions.encode(actions))
+
+
+def remember(policy: Signature, query: Query, actions: Array) -> list[str] | None:
+    """The memories for a reply, if the version has any."""
+    return policy.history.to_texts(next_memory(policy, query, actions)) if policy.history.slots else None
 
 
 def describe(policy: Policy, query: Query, prediction: Prediction, rng: np.random.Generator) -> Distributions:

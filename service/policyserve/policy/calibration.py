@@ -19,16 +19,17 @@ _MOST_STATES = 2000
 _NOTABLE_TAIL_WEIGHT = 0.02
 
 
-def _states(episodes: Sequence[Episode], index: slice | None) -> tuple[Array, Array | None]:
-    """These rows of every episode, by default its scored steps, with their masks if every episode has them."""
-    rows = np.concatenate([episode.observations[index or slice(episode.steps)] for episode in episodes])
-    masks = [episode.masks[index or slice(episode.steps)] for episode in episodes if episode.masks is not None]
+def _states(policy: Policy, episodes: Sequence[Episode], steps: Sequence[Array | slice]) -> tuple[Array, Array | None]:
+    """What the policy sees at these steps of each episode, with the masks if every episode has them."""
+    chosen = list(zip(episodes, steps, strict=True))
+    rows = np.concatenate([policy.history.along(episode, at) for episode, at in chosen])
+    masks = [episode.masks[at] for episode, at in chosen if episode.masks is not None]
     return rows, np.concatenate(masks) if len(masks) == len(episodes) else None
 
 
 def predicted_at(policy: Policy, episodes: Sequence[Episode], index: slice) -> tuple[Array, Array]:
     """The policy's mean and quantiles at these observations of every episode."""
-    return policy.own_returns(*_states(episodes, index))
+    return policy.own_returns(*_states(policy, episodes, [index] * len(episodes)))
 
 
 def _is_open_ended(policy: Policy, episode: Episode) -> bool:
@@ -75,10 +76,11 @@ def calibrate(policy: Policy, episodes: Sequence[Episode]) -> Calibration:
     gamma = policy.metadata.gamma
     returns = [episode.returns(gamma, tail) for episode, tail in zip(episodes, _tails(policy, episodes), strict=True)]
     realised = np.concatenate([values[: episode.steps] for values, episode in zip(returns, episodes, strict=True)])
-    rows, masks = _states(episodes, None)
     # A stride could fall in step with the episodes' length, so thin at random.
-    kept = np.random.default_rng(0).permutation(len(rows))[:_MOST_STATES]
-    mean, quantiles = policy.own_returns(rows[kept], None if masks is None else masks[kept])
+    kept = np.sort(np.random.default_rng(0).permutation(len(realised))[:_MOST_STATES])
+    starts = np.cumsum([0, *(episode.steps for episode in episodes[:-1])])
+    steps = [part - start for part, start in zip(np.split(kept, kept.searchsorted(starts[1:])), starts, strict=True)]
+    mean, quantiles = policy.own_returns(*_states(policy, episodes, steps))
     realised = realised[kept]
 
     def coverage(width: float) -> float | None:
@@ -116,6 +118,8 @@ def episode_rows(policy: Policy, episode: Episode) -> list[dict[str, Any]]:
     for percent in (10, 50, 90):
         known = policy.metadata.quantiles > 0
         columns[f"p{percent}"] = quantile_at(quantiles, percent / 100).tolist() if known else [None] * episode.steps
+    if policy.metadata.requires_memory:
+        columns["memory"] = policy.history.to_texts(policy.history.along(episode, shown)[:, policy.history.width :])
     if episode.masks is not None and policy.masks:
         columns["action_mask"] = policy.masks.to_flat(episode.masks[shown]).tolist()
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from policyserve.encoding.actions import Choices, action_codec
 from policyserve.encoding.episodes import Deadline
+from policyserve.encoding.history import History
 from policyserve.encoding.masks import MaskCodec, find_observed_mask
 from policyserve.encoding.observations import Feeds, ObservationCodec
 from policyserve.errors import Conflict
@@ -86,6 +87,7 @@ class Signature:
         self.metadata = metadata
         self.observations = ObservationCodec(metadata.observation_space)
         self.actions = action_codec(metadata.action_space)
+        self.history = History(self.observations, self.actions, metadata.history)
         self.heads = self.actions.count if isinstance(self.actions, Choices) else 1
         self.masks = MaskCodec(self.actions, metadata.mask_layout) if isinstance(self.actions, Choices) else None
         self.observed_mask = find_observed_mask(self.observations, self.actions) if metadata.observes_mask else None
@@ -116,7 +118,7 @@ class Policy(Signature):
             raise
         except Exception as error:
             raise Conflict(f"the policy file is damaged or is not a policyserve policy ({error!r:.200})") from error
-        self._outputs = [value.name for value in model.graph.output]
+        self._outputs = [value.name for value in model.graph.output if value.name != "next_memory"]
 
     def _whole(self) -> Any:
         """Opened on first use. Two threads may both do so, and each gets a sound session."""
@@ -151,14 +153,17 @@ class Policy(Signature):
         )
 
     def feeds(self, rows: Array, masks: Array | None) -> Feeds:
+        """For stacked rows, such as `history.along` gives."""
         feeds = self.observations.to_feeds(rows)
+        if self.metadata.requires_memory:
+            feeds["memory"] = rows[:, self.history.width :].astype(self.history.dtype)
         if masks is not None or self.metadata.requires_mask:
             # A logged episode without masks could take any action.
             feeds["action_mask"] = np.ones((len(rows), self.heads), np.bool_) if masks is None else masks
         return feeds
 
     def _in_parts(self, rows: Array, masks: Array | None) -> Iterator[Prediction]:
-        stride = max(1, 2**18 // (self.heads * max(self.metadata.quantiles, 1)))
+        stride = max(1, min(2**18 // (self.heads * max(self.metadata.quantiles, 1)), 2**21 // rows.shape[1]))
         for start in range(0, len(rows), stride):
             part = slice(start, start + stride)
             yield self.predict(self.feeds(rows[part], None if masks is None else masks[part]))

@@ -65,11 +65,11 @@ _OBSERVATION, _OBSERVATIONS = field("observation", True), field("observation", F
 
 
 def parse_query(document: Any, policy: Signature, quantiles: bool, limits: QueryLimits) -> Query:
-    """`document` is a request's JSON body. A key whose value is null counts as left out."""
+    """`document` is a request's JSON body. A key whose value is null counts as left out, except for a memory."""
     query = Query({}, 1, True, policy.actions.leaf.size)
     # The commonest query has nothing for the request's class to check.
     plain = type(document) is dict and len(document) == 1 and document.get("observation") is not None
-    if plain and not (quantiles or policy.metadata.requires_mask or policy.observed_mask):
+    if plain and not (quantiles or policy.metadata.requires_mask or policy.observed_mask or policy.history.slots):
         query.feeds = policy.observations.decode([document["observation"]], _OBSERVATION)
         return query
     request = validated(QuantilesRequest if quantiles else ActRequest, document)
@@ -81,10 +81,26 @@ def parse_query(document: Any, policy: Signature, quantiles: bool, limits: Query
     query.count, query.explore = len(values), request.explore or 0.0
     if isinstance(request, QuantilesRequest):
         _read_distribution_options(request, policy, query)
+    query.numbers_each += policy.history.size
     limits.require(query.count, query.numbers_each)
     query.feeds = policy.observations.decode(values, _OBSERVATION if query.single else _OBSERVATIONS)
     _read_choice_options(request, policy, query)
+    if policy.metadata.requires_memory:
+        query.feeds["memory"] = _memory(request, policy, query)
     return query
+
+
+def _memory(request: ActRequest, policy: Signature, query: Query) -> Array:
+    name = "memory" if query.single else "memories"
+    if name not in request.model_fields_set:
+        raise InvalidInput(
+            f"{name}: this version sees the last {policy.metadata.history} observations, so send null at an episode's "
+            f'first step, and after that the "{name}" of the last reply'
+        )
+    texts = [request.memory] if query.single else [None] * query.count if request.memories is None else request.memories
+    if len(texts) != query.count:
+        raise InvalidInput(f"memories: expected one for each of the {query.count} observations, got {len(texts)}")
+    return policy.history.from_texts(texts, lambda index: name if query.single else f"memories[{index}]")
 
 
 def _batch(name: str, values: list[Any] | None) -> list[Any]:

@@ -18,6 +18,9 @@ class ActRequest(Value):
     action_mask: list[Any] | None = None
     """QR-DQN: true or 1 for each allowed action."""
     action_masks: list[Any] | None = None
+    memory: str | None = None
+    """For a version that `requires_memory`: null at an episode's first step, and then that of the last reply."""
+    memories: list[str | None] | None = None
     explore: Share | None = None
     """QR-DQN: the chance of a random action. DDPG: noise, as a share of the action range."""
     risk: Risk | None = None
@@ -38,6 +41,9 @@ class ActReply(View):
     """Only where the model's actions are a Discrete with labels."""
     actions: list[Any] | None = None
     action_labels: list[str] | None = None
+    memory: str | None = None
+    """Only from a version that `requires_memory`. Send it with the episode's next observation."""
+    memories: list[str] | None = None
 
 
 class Distribution(View):
@@ -74,6 +80,8 @@ class QuantilesReply(View):
     familiar: bool | None = None
     distributions: list[Distribution] | None = None
     results: list[Result] | None = None
+    memory: str | None = None
+    memories: list[str] | None = None
 
 
 STATISTICS = tuple(Distribution.model_fields)[3:]

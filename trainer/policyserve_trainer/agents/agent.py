@@ -28,13 +28,13 @@ class Agent(Protocol):
 
 
 def copy_weights(agent: Agent) -> State:
-    weights = under("encoder", agent.encoder.state()) | under("units", agent.critic.units.state())
+    weights = under("encoder", agent.encoder.weights()) | under("units", agent.critic.units.state())
     weights |= {f"{name}.parameters": network.average.parameters for name, network in agent.networks.items()}
     return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in weights.items()}
 
 
 def load_weights(agent: Agent, weights: State) -> None:
-    agent.encoder.restore(within(weights, "encoder"))
+    agent.encoder.load(within(weights, "encoder"))
     agent.critic.units.restore(within(weights, "units"))
     for name, network in agent.networks.items():
         network.load(weights[f"{name}.parameters"])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from policyserve.encoding.actions import Choices, Ranges
+from policyserve.encoding.history import History
 from policyserve.policy.file import METADATA_KEY, PolicyMetadata, Signature
 from policyserve.policy.graph import allowed_actions, publish_best, publish_within_bounds
 from policyserve_trainer.agents.agent import Agent
@@ -23,8 +24,8 @@ def _head(critic: Critic, mean: bool, shift: float, scale: float) -> Layer:
     return Layer(weight.reshape(len(weight), -1) * scale, bias.ravel() * scale + shift)
 
 
-def _steer(graph: Graph, features: str, actor: Mlp, actions: Ranges) -> str:
-    """Publish the action, and give the encoded action for the critic to judge: the candidate, or else its own."""
+def _steer(graph: Graph, features: str, actor: Mlp, actions: Ranges) -> tuple[str, str]:
+    """Publish the action. Give it encoded, and the one for the critic to judge: the candidate, or else the same."""
     leaf = actions.leaf
     working = np.promote_types(leaf.dtype, np.float32)
     value = graph.op("Tanh", graph.network(features, actor))
@@ -36,10 +37,24 @@ def _steer(graph: Graph, features: str, actor: Mlp, actions: Ranges) -> str:
     candidate = graph.input("candidate_action", leaf.dtype, ["candidates", *leaf.shape], nothing)
     both = graph.op("Concat", candidate, own, axis=0)
     judged = graph.op("Slice", both, np.array([0]), graph.op("Shape", own, end=1))
-    judged = graph.op(
-        "Sub", graph.cast(graph.reshape(judged, leaf.size), leaf.dtype, working), actions.centre.astype(working)
-    )
-    return graph.cast(graph.op("Mul", judged, actions.inverse_radius.astype(working)), working, np.float32)
+
+    def encoded(action: str) -> str:
+        action = graph.cast(graph.reshape(action, leaf.size), leaf.dtype, working)
+        action = graph.op("Sub", action, actions.centre.astype(working))
+        return graph.cast(graph.op("Mul", action, actions.inverse_radius.astype(working)), working, np.float32)
+
+    return encoded(own), encoded(judged)
+
+
+def _remember(graph: Graph, history: History, encoded_action: str) -> None:
+    """Publish the memory for the next step, as `History.advance` makes it."""
+    dtype, discrete = history.dtype, isinstance(history.actions, Choices)
+    row = [graph.cast(graph.reshape(leaf.name, leaf.size), leaf.dtype, dtype) for leaf in history.observations.leaves]
+    action = graph.reshape(encoded_action, history.slot_size - history.width - 1)
+    action = graph.cast(action, np.int64 if discrete else np.float32, dtype)
+    one = graph.op("Expand", np.ones((1, 1), dtype), graph.op("Shape", graph.slice(action, 0, 1)))
+    graph.slice(graph.op("Concat", *row, action, one, "memory", axis=1), 0, history.size)
+    graph.output("next_memory", dtype, (history.size,))
 
 
 def _predict(graph: Graph, hidden: str, critic: Critic, coverage: Coverage | None, best: str | None) -> None:
@@ -66,7 +81,10 @@ def export(
 ) -> bytes:
     """`agent` acts, and `critic`, its own or a settled one, gives the returns."""
     graph, signature, best = Graph(), Signature(metadata), None
-    actions, features = signature.actions, agent.encoder.export(graph)
+    actions, history = signature.actions, signature.history
+    for leaf in (*signature.observations.leaves, *[history.leaf] * metadata.requires_memory):
+        graph.input(leaf.name, leaf.dtype, ["batch", *leaf.shape])
+    features = agent.encoder.export(graph)
     if isinstance(actions, Choices):
         hidden = graph.hidden(features, agent.policy.average)
         values = graph.linear(hidden, _head(agent.critic, True, 0, 1))
@@ -82,12 +100,14 @@ def export(
             # Acting on this critic was tried, and did no better. A log's policy holds back for another reason.
             best = None if support else chosen
     else:
-        judged = _steer(graph, features, agent.policy.average, actions)
+        chosen, judged = _steer(graph, features, agent.policy.average, actions)
         hidden = graph.hidden(graph.op("Concat", features, judged, axis=1), critic.network.average)
         if isinstance(support, RangeSupport):
             support.export(graph, features, judged)
     _predict(graph, hidden, critic, coverage, best)
     if coverage:
         coverage.familiarity.export(graph, signature.observations, features)
+    if metadata.requires_memory:
+        _remember(graph, history, chosen)
     flags = [output.name for output in graph.outputs if output.name in ("supported", "familiar")]
     return graph.serialise({METADATA_KEY: metadata.model_copy(update={"flags": flags}).model_dump_json()})

@@ -7,6 +7,7 @@ import numpy as np
 
 from policyserve.encoding.actions import ActionCodec, Choices
 from policyserve.encoding.episodes import Deadline, Episode
+from policyserve.encoding.history import History
 from policyserve.encoding.masks import ObservedMask, find_observed_mask
 from policyserve.encoding.observations import ObservationCodec
 from policyserve.policy.file import PolicyMetadata
@@ -22,6 +23,7 @@ from policyserve_trainer.agents.qrdqn import QrDqn
 from policyserve_trainer.agents.replay import Replay
 from policyserve_trainer.agents.support import Support
 from policyserve_trainer.networks.encoders import Normaliser
+from policyserve_trainer.networks.window import Window
 from policyserve_trainer.state import State
 
 
@@ -33,6 +35,11 @@ class Factory:
     seed: int
     requires_mask: bool = False
     mask_layout: MaskLayout = "combinations"
+    history_length: int = 1
+
+    @cached_property
+    def history(self) -> History:
+        return History(self.observations, self.actions, self.history_length)
 
     @cached_property
     def observed_mask(self) -> ObservedMask | None:
@@ -46,8 +53,12 @@ class Factory:
         """A stream of its own for each purpose, so that drawing more for one changes no other."""
         return np.random.default_rng([self.seed, step, *purpose.encode()])
 
+    def fixed_encoder(self, normalise: bool) -> Normaliser | Window:
+        normaliser = Normaliser(self.observations, normalise)
+        return Window(self.history, normaliser) if self.history.slots else normaliser
+
     def agent(self, weights: State | None = None) -> Agent:
-        encoder, rng = Normaliser(self.observations, self.config.normalise), self.generator("weights")
+        encoder, rng = self.fixed_encoder(self.config.normalise), self.generator("weights")
         agent: Agent
         if isinstance(self.actions, Choices):
             agent = QrDqn(encoder, self.actions, self.config, rng)
@@ -60,8 +71,8 @@ class Factory:
     def replay(self, capacity: int) -> Replay:
         rows = self.observations.width, self.observations.row_dtype
         if isinstance(self.actions, Choices):
-            return Replay(capacity, *rows, 1, self.actions.count * self.has_masks)
-        return Replay(capacity, *rows, self.actions.leaf.size, 0)
+            return Replay(capacity, *rows, 1, self.actions.count * self.has_masks, self.history)
+        return Replay(capacity, *rows, self.actions.leaf.size, 0, self.history)
 
     def store(self, episode: Episode, replay: Replay) -> None:
         masks = episode.masks if self.has_masks else None
@@ -93,5 +104,7 @@ class Factory:
             mask_layout=self.observed_mask.layout if self.observed_mask else self.mask_layout,
             observes_mask=self.observed_mask is not None,
             deadline=deadline,
+            history=self.history_length,
+            requires_memory=self.history_length > 1,
         )
         return export(agent, metadata, settled or agent.critic, coverage, support)

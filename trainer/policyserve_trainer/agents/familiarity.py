@@ -35,7 +35,7 @@ class Familiarity(NamedTuple):
         steps = np.random.default_rng(0).integers(replay.size, size=_SAMPLED_STEPS)
         low, high = rows.min(axis=0).astype(np.float64), rows.max(axis=0).astype(np.float64)
         margin = _MARGIN * rows[steps].std(axis=0, dtype=np.float64) + 1e-6 * np.abs([low, high]).max(axis=0)
-        features = encoder.target(rows[steps])
+        features = encoder.served(replay.observed(steps))
         # A value that is nearly always the same, such as a rare category, would otherwise outweigh all the others.
         spread = np.maximum(features.std(axis=0), np.ptp(features, axis=0) / 10)
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)

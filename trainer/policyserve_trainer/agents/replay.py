@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from policyserve.encoding.history import History
 from policyserve.schema.spaces import Array
 from policyserve_trainer.kernel import kernel
 from policyserve_trainer.state import State, Stateful
@@ -16,7 +17,7 @@ _COLUMNS = ("observations", "next_rows", "actions", "rewards", "flags", "next_ma
 
 
 class Batch(NamedTuple):
-    """Transitions of up to n steps. Observations are raw rows."""
+    """Transitions of up to n steps. Observations are raw rows, stacked where the policy has a history."""
 
     observations: Array
     actions: Array
@@ -41,7 +42,16 @@ class Replay(Stateful):
 
     persistent = ("head", "cut_episodes")
 
-    def __init__(self, capacity: int, width: int, dtype: np.dtype[Any], action_width: int, mask_width: int) -> None:
+    def __init__(
+        self,
+        capacity: int,
+        width: int,
+        dtype: np.dtype[Any],
+        action_width: int,
+        mask_width: int,
+        history: History | None = None,
+    ) -> None:
+        self._history = history if history and history.slots else None
         self.observations = np.zeros((2 * capacity, width), dtype)
         self.next_rows = np.zeros(capacity, np.uint32)
         self.actions = np.zeros((capacity, action_width), np.float32)
@@ -84,7 +94,12 @@ class Replay(Stateful):
         steps = np.arange(other.head - min(count, other.size), other.head) % other.size
         rows, actions, rewards = other.observations[steps], other.actions[steps], other.rewards[steps]
         self._extend(
-            rows, actions, rewards, other.next_masks[steps], other.flags[steps], other.next_observations(steps)
+            rows,
+            actions,
+            rewards,
+            other.next_masks[steps],
+            other.flags[steps],
+            other.observations[other.next_rows[steps]],
         )
 
     def _extend(self, rows: Array, actions: Array, rewards: Array, masks: Any, flags: Array, following: Array) -> None:
@@ -97,8 +112,20 @@ class Replay(Stateful):
         self.observations[spare] = following[cut]
         self.head, self.size, self.cut_episodes = at.stop % self.capacity, at.stop, self.cut_episodes + len(cut)
 
+    def observed(self, steps: Array) -> Array:
+        """What the policy saw at these steps."""
+        return self._stacked(self.observations.take(steps, 0), steps, before=True)
+
     def next_observations(self, steps: Array) -> Array:
-        return self.observations.take(self.next_rows.take(steps), 0)
+        return self._stacked(self.observations.take(self.next_rows.take(steps), 0), steps, before=False)
+
+    def _stacked(self, rows: Array, steps: Array, before: bool) -> Array:
+        """The memory holds the steps before these, or else these too."""
+        if self._history is None:
+            return rows
+        oldest = self.head if self.size == self.capacity else 0
+        earlier = _back_from(self.flags, oldest, steps, self._history.slots + before)[:, int(before) :]
+        return self._history.gather(rows, self.observations, self.actions, earlier)
 
     def sample(self, rng: np.random.Generator, count: int, n_step: int, gamma: float) -> Batch:
         # Scaling uniform floats takes a third of the time of Generator.integers.
@@ -107,7 +134,7 @@ class Replay(Stateful):
     def transitions(self, first: Array, n_step: int, gamma: float) -> Batch:
         last, returns, discounts = np.empty_like(first), np.empty(len(first)), np.empty(len(first))
         final = TERMINATED | TIMED_OUT * self.time_limit_ends
-        observations, actions = self.observations.take(first, 0), self.actions.take(first, 0)
+        observations, actions = self.observed(first), self.actions.take(first, 0)
         _span(self.rewards, self.flags, final, self.head, first, n_step, gamma, last, returns, discounts)
         masks = self.next_masks.take(last, 0)
         return Batch(observations, actions, returns, discounts, self.next_observations(last), masks, last)
@@ -129,6 +156,20 @@ class Replay(Stateful):
         self.next_rows[: self.size] = state["next_rows"] + moved * (self.capacity - state["capacity"])
         if self.size < self.capacity:
             self.head = self.size
+
+
+@kernel
+def _back_from(flags: Array, oldest: int, steps: Array, count: int) -> Array:
+    """Each step and those before it in its episode, and then -1."""
+    found = np.full((len(steps), count), -1)
+    for b in range(len(steps)):
+        at = steps[b]
+        for k in range(count):
+            found[b, k], previous = at, at - 1 if at else len(flags) - 1
+            if at == oldest or flags[previous] & LAST:
+                break
+            at = previous
+    return found
 
 
 @kernel

@@ -55,12 +55,15 @@ class Player:
         self._check_in()
         simulator.reset(seed)
         rows, masks, actions, rewards = [simulator.row], [simulator.mask], [], []
+        history, memory = policy.history, policy.history.blank(1)
         for step in range(min(self.max_steps + overrun, most_steps)):
             self._check_in()
-            mask = simulator.mask
+            mask, seen = simulator.mask, history.stack(simulator.row[None], memory)
             action = deviation(step, mask) if deviation else None
             if action is None:
-                action = policy.act(policy.feeds(simulator.row[None], None if mask is None else mask[None]))[0]
+                action = policy.act(policy.feeds(seen, None if mask is None else mask[None]))[0]
+            if history.slots:
+                memory = history.advance(seen, policy.actions.encode(action[None]))
             try:
                 reward, terminated, timed_out = simulator.step(action)
             except (Exception, SystemExit):

@@ -34,7 +34,8 @@ class EnvironmentSource(Stateful):
         self.seeds = factory.generator("episodes")
         self.episode_length = self.longest_episode = 0
         self.scores: list[float] = []
-        self._score = 0.0
+        self._score, self._seen = 0.0, np.zeros((1, 0))
+        """The newest observation, stacked."""
         self._watched: list[Array] = []
 
     def restore(self, state: State) -> None:
@@ -49,9 +50,10 @@ class EnvironmentSource(Stateful):
         chosen, explored = self.explorer.choose(step, self._greedy, simulator.mask)
         executed = actions.decode(chosen[None])
         if isinstance(actions, Ranges):
-            chosen = actions.encode(executed)
+            chosen = actions.encode(executed)[0]
         reward, terminated, timed_out = simulator.step(executed[0])
-        self._observe()
+        history = self._factory.history
+        self._observe(history.advance(self._seen, chosen[None]) if history.slots else self._seen)
         self._score += reward
         self.episode_length += 1
         capped = self.episode_length >= simulator.task.training_cap
@@ -63,16 +65,17 @@ class EnvironmentSource(Stateful):
         return step >= config.warmup_steps and (step + 1) % config.train_every == 0
 
     def _greedy(self) -> Array:
-        return self._agent.act(self._simulator.row, self._simulator.mask)
+        return self._agent.act(self._seen[0], self._simulator.mask)
 
-    def _observe(self) -> None:
-        self._agent.encoder.observe(self._simulator.row[None])
+    def _observe(self, memory: Array) -> None:
+        self._seen = self._factory.history.stack(self._simulator.row[None], memory)
+        self._agent.encoder.observe(self._seen)
         if self.clock.is_watching:
             self._watched.append(self._simulator.row)
 
     def _start_episode(self) -> None:
         self._simulator.reset(TRAINING_SEEDS[int(self.seeds.random() * len(TRAINING_SEEDS))])
-        self._observe()
+        self._observe(self._factory.history.blank(1))
         self.explorer.start_episode()
         self._score = 0.0
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from policyserve.encoding.actions import ActionCodec
 from policyserve.encoding.episodes import Episode
+from policyserve.encoding.history import History
 from policyserve.schema.spaces import Array
 
 HELD_OUT_SHARE = 0.3
@@ -55,15 +55,16 @@ def _blocks(episode: Episode) -> list[Episode]:
 class Steps:
     """Episodes as flat arrays, with a row for each step. Of a very large log, it takes an even sample."""
 
-    def __init__(self, episodes: Sequence[Episode], actions: ActionCodec) -> None:
+    def __init__(self, episodes: Sequence[Episode], history: History) -> None:
         episodes = episodes[:: -(-sum(episode.steps for episode in episodes) // _MOST_STEPS)]
         self.lengths = np.array([episode.steps for episode in episodes])
         self.starts = np.cumsum(self.lengths) - self.lengths
         self.episode = np.repeat(np.arange(len(episodes)), self.lengths)
         self.time = np.arange(len(self.episode)) - self.starts[self.episode]
-        self.observations = np.concatenate([episode.observations[:-1] for episode in episodes])
+        self.observations = np.concatenate([history.along(episode, slice(-1)) for episode in episodes])
+        """Stacked, unlike the next ones."""
         self.next_observations = np.concatenate([episode.observations[1:] for episode in episodes])
-        self.actions = actions.encode(np.concatenate([episode.actions for episode in episodes]))
+        self.actions = history.actions.encode(np.concatenate([episode.actions for episode in episodes]))
         self.rewards = np.concatenate([episode.rewards for episode in episodes])
         self.ends = np.array([episode.terminated for episode in episodes])
         """For each episode, whether it terminated."""

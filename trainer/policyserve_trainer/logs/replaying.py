@@ -7,15 +7,15 @@ import math
 
 import numpy as np
 
-from policyserve.encoding.actions import ActionCodec, Choices
-from policyserve.encoding.observations import ObservationCodec
+from policyserve.encoding.actions import Choices
+from policyserve.encoding.history import History
 from policyserve.policy.file import Policy
 from policyserve.schema.spaces import Array
 from policyserve_trainer.logs.dynamics import Dynamics
 from policyserve_trainer.logs.evidence import CannotTell, Gains
 from policyserve_trainer.logs.fitting import Fitter
 from policyserve_trainer.logs.parts import Steps
-from policyserve_trainer.networks.encoders import Normaliser
+from policyserve_trainer.networks.encoders import Encoder
 
 _NEGLIGIBLE_WEIGHT, _LONGEST_REPLAY = 0.01, 1000
 _REPLAYED_STEPS, _LEAST_REPLAYED_EPISODES = 100_000, 200
@@ -28,15 +28,12 @@ _REFERENCE_POINTS, _MEASURED_POINTS = 8000, 1500
 class Replaying:
     name, model_error = "replay through a fitted model", 0.15
 
-    def __init__(
-        self, steps: Steps, codec: ObservationCodec, actions: ActionCodec, models: int, fitter: Fitter
-    ) -> None:
-        self._steps, self._actions, self._fitter, self._gamma = steps, actions, fitter, fitter.config.gamma
-        self.episodes, self._encoder = len(steps.lengths), Normaliser(codec, enabled=True)
-        self._encoder.observe(steps.observations)
+    def __init__(self, steps: Steps, encoder: Encoder, history: History, models: int, fitter: Fitter) -> None:
+        self._steps, self._actions, self._fitter, self._gamma = steps, history.actions, fitter, fitter.config.gamma
+        self.episodes, self._encoder, self._history = len(steps.lengths), encoder, history
         self._action_centre, self._action_spread = steps.actions.mean(axis=0), steps.actions.std(axis=0) + 1e-6
         inputs = self._inputs(steps.observations, steps.actions)
-        self._models = [Dynamics(steps, inputs, codec, fitter) for _ in range(models)]
+        self._models = [Dynamics(steps, inputs, history.observations, fitter) for _ in range(models)]
 
         # A cut episode is replayed for as long as it was logged. The policy may outlast one that terminated.
         discounted = math.log(_NEGLIGIBLE_WEIGHT) / math.log(min(max(self._gamma, 1e-9), 1 - 1e-9))
@@ -54,7 +51,7 @@ class Replaying:
         self._least_error = _HIDDEN_EFFECT * float(unexplained.std()) / math.sqrt(self.episodes)
 
         # A discrete action is kept to the log by the policy itself.
-        self._compared = self._encoder.features if isinstance(actions, Choices) else inputs.shape[1]
+        self._compared = self._encoder.features if isinstance(self._actions, Choices) else inputs.shape[1]
         even, odd = (fitter.rng.permutation(inputs[steps.episode % 2 == half]) for half in (0, 1))
         self._reference = even[:_REFERENCE_POINTS, : self._compared]
         self._usual_distance = np.quantile(self._distances(odd[:_MEASURED_POINTS]), _USUAL_DISTANCE)
@@ -98,7 +95,8 @@ class Replaying:
         measured = np.flatnonzero(episodes % 2)[:_MEASURED_POINTS]
         for time in range(self._horizons.max()):
             self._fitter.check_in()
-            inputs = self._inputs(observations, policy.actions.encode(policy.act(policy.feeds(observations, masks))))
+            actions = policy.actions.encode(policy.act(policy.feeds(observations, masks)))
+            inputs = self._inputs(observations, actions)
             outcome = model.outcome(inputs)
             returns += weights * outcome.reward
             visits.append(inputs[measured])
@@ -109,7 +107,8 @@ class Replaying:
             # Where the policy outlasts the logged episode, it borrows the luck of any other step.
             logged = np.where(time < usable, starts + time, rng.choice(model.moves, len(episodes)))
             # Masks are not modelled. The policy takes only actions that the log has in such states, which were allowed.
-            observations, masks = model.advance(observations, inputs, logged), None
+            following, masks = model.advance(observations, inputs, logged), None
+            observations = self._history.stack(following, self._history.advance(observations, actions))
         chances = np.concatenate(visit_weights)
         return returns, rng.choice(
             np.concatenate(visits), _MEASURED_POINTS // len(self._models), p=chances / chances.sum()

@@ -14,7 +14,6 @@ from policyserve_trainer.logs.fitting import Fitter
 from policyserve_trainer.logs.parts import Steps
 from policyserve_trainer.logs.replaying import Replaying
 from policyserve_trainer.logs.weighting import Weighting
-from policyserve_trainer.networks.encoders import Normaliser
 
 _LEAST_EPISODES, _LEAST_STEPS = 10, 100
 _STANDARD_ERRORS_TO_STRAY = 1.5
@@ -33,22 +32,21 @@ def methods_for(
             f"The log is too small: {len(episodes)} episodes, or blocks of a long one, could be kept from learning to "
             f"judge this version. Log at least {4 * _LEAST_EPISODES} episodes and {4 * _LEAST_STEPS} steps."
         )
-    steps, actions = Steps(episodes, factory.actions), factory.actions
+    steps, actions = Steps(episodes, factory.history), factory.actions
     by_weights = isinstance(actions, Choices) and is_one_decision(episodes)
     if behaviour.is_narrow and not (by_weights and (steps.probabilities < 1).any()):
         raise CannotTell(
             "The log is too narrow: in any one situation it nearly always did the same, so it cannot show what another "
             "action would do. Log episodes in which some actions are random, with their probabilities."
         )
-    observations = factory.observations
+    encoder = factory.fixed_encoder(normalise=True)
+    encoder.observe(steps.observations)
     if not isinstance(actions, Choices):
-        return [Replaying(steps, observations, actions, models, fitter)]
+        return [Replaying(steps, encoder, factory.history, models, fitter)]
     probabilities = behaviour.probabilities(steps)
     if not is_one_decision(episodes):
-        replaying = Replaying(steps, observations, actions, models, fitter)
+        replaying = Replaying(steps, encoder, factory.history, models, fitter)
         return [replaying, Weighting(steps, probabilities, factory.config.gamma)]
-    encoder = Normaliser(observations, enabled=True)
-    encoder.observe(steps.observations)
     return [DoublyRobust(steps, encoder(steps.observations), probabilities, actions.count, fitter)]
 
 

@@ -68,7 +68,7 @@ class ExperienceSource(Stateful):
         for episode in training:
             factory.store(episode, self.replay)
             if start is None:
-                agent.encoder.observe(episode.observations)
+                agent.encoder.observe(factory.history.along(episode))
         self._logged = Mean.of([e.returns(config.gamma, 0)[0] for e in (*training, *self._validation, *self._held_out)])
         self._is_cautious = config.cautious and judges
         stages = () if self._discrete or not self._is_cautious else _STAGES
@@ -94,7 +94,7 @@ class ExperienceSource(Stateful):
     def _behaviour(self) -> Behaviour:
         # It is not to be interrupted, because a stop needs it too.
         fitter = Fitter(self._factory.config, self._factory.generator("behaviour"), self._control.alive)
-        steps = Steps(self._training, self._factory.actions)
+        steps = Steps(self._training, self._factory.history)
         behaviour = Behaviour(steps, self._agent.encoder, self._factory.actions, fitter)
         if self._discrete:
             self._mask_unsupported(ChoiceSupport(behaviour.network, 0))
@@ -104,7 +104,7 @@ class ExperienceSource(Stateful):
     def held_out(self) -> HeldOut | None:
         if not self._validation:
             return None
-        steps = Steps(self._validation[:4096], self._factory.actions)
+        steps = Steps(self._validation[:4096], self._factory.history)
         return HeldOut(self._agent.encoder.target(steps.observations), steps.actions, steps.rewards)
 
     def _mask_unsupported(self, support: ChoiceSupport) -> None:

@@ -1,12 +1,13 @@
 """From raw observations to the features that networks take."""
 
 import math
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
 
-from policyserve.encoding.observations import ObservationCodec
+from policyserve.encoding.observations import Leaf, ObservationCodec
 from policyserve.schema.spaces import Array
 from policyserve_trainer.kernel import kernel
 from policyserve_trainer.networks.graph import Graph
@@ -17,9 +18,11 @@ CLIP = 10.0
 
 class Encoder(Protocol):
     features: int
+    learns: bool
+    """Whether it has weights, so that an observation's features change with every update."""
 
     def observe(self, rows: Array) -> None:
-        """Hear of float64 observations as they are stored."""
+        """Hear of observations as they are stored."""
 
     def __call__(self, rows: Array) -> Array:
         """(batch, features)"""
@@ -27,18 +30,49 @@ class Encoder(Protocol):
     def target(self, rows: Array) -> Array:
         """The features for target networks, which take no gradient."""
 
+    def served(self, rows: Array) -> Array:
+        """The features that the policy file computes."""
+
     def descend(self, gradient: Callable[[], Array]) -> None:
         """Learn from the critic's gradient at the last call's features. It is computed only if it is asked for."""
 
     def export(self, graph: Graph) -> str:
-        """Add the observation's inputs to the graph, and give the name of its features."""
+        """Give the name of the features of the graph's inputs."""
+
+    def weights(self) -> State:
+        """What a version needs of its state."""
+
+    def load(self, weights: State) -> None: ...
 
     def state(self) -> State: ...
 
     def restore(self, state: State) -> None: ...
 
 
-class Normaliser(Stateful):
+class FixedEncoder(Stateful, ABC):
+    """One without weights."""
+
+    learns = False
+
+    @abstractmethod
+    def __call__(self, rows: Array) -> Array: ...
+
+    def target(self, rows: Array) -> Array:
+        return self(rows)
+
+    served = target
+
+    def descend(self, gradient: Callable[[], Array]) -> None:
+        return None
+
+    def weights(self) -> State:
+        return self.state()
+
+    def load(self, weights: State) -> None:
+        self.restore(weights)
+
+
+class Normaliser(FixedEncoder):
     """Standardises numeric columns by their running moments, and expands categorical ones to one-hot.
 
     Values enter float32 as offsets from the first observation, which keeps the digits of a large float64.
@@ -48,10 +82,13 @@ class Normaliser(Stateful):
 
     persistent = ("origin", "unit", "moments", "affine", "count")
 
-    def __init__(self, codec: ObservationCodec, enabled: bool) -> None:
-        self._codec, self.enabled, self._clip = codec, enabled, CLIP if enabled else math.inf
-        self.numeric = sum(leaf.size for leaf in codec.leaves if not leaf.categorical)
-        categorical = [leaf for leaf in codec.leaves if leaf.categorical]
+    def __init__(self, codec: ObservationCodec, enabled: bool, left_out: Sequence[Leaf] = ()) -> None:
+        self.enabled, self._clip = enabled, CLIP if enabled else math.inf
+        self.leaves = [leaf for leaf in codec.leaves if leaf not in left_out]
+        taken = [column for leaf in self.leaves for column in range(codec.width)[codec.columns[leaf.name]]]
+        self._columns = np.array(taken, np.int64) if left_out else None
+        self.numeric = sum(leaf.size for leaf in self.leaves if not leaf.categorical)
+        categorical = [leaf for leaf in self.leaves if leaf.categorical]
         lows = np.array([low for leaf in categorical for low in leaf.low], np.int64)
         categories = np.array([high for leaf in categorical for high in leaf.high], np.int64) - lows + 1
         self._starts = np.cumsum([self.numeric, *categories])
@@ -66,33 +103,43 @@ class Normaliser(Stateful):
         """What a call subtracts, and what it multiplies by."""
         self.count = 0
 
+    def _own(self, rows: Array) -> Array:
+        # One type and layout for every task, so that a job finds its kernels compiled.
+        return np.ascontiguousarray(rows if self._columns is None else rows[:, self._columns], np.float64)
+
+    def numbers(self, rows: Array) -> Array:
+        return self._own(rows)[:, : self.numeric]
+
+    @property
+    def factor(self) -> Array:
+        """What standardising multiplies each of the `numbers` by."""
+        return np.asarray(self.affine[1] / np.where(self.unit == 0, 1, self.unit)[: self.numeric])
+
     def observe(self, rows: Array) -> None:
         if not self.enabled:
             return
         if self.count == 0:
-            self.origin[: self.numeric] = rows[0, : self.numeric]
-        _accumulate(rows, self.origin, self.unit, self.count, self.moments, self.affine)
+            self.origin[: self.numeric] = self.numbers(rows)[0]
+        _accumulate(self._own(rows), self.origin, self.unit, self.count, self.moments, self.affine)
         self.count += len(rows)
 
     def __call__(self, rows: Array) -> Array:
         features = np.empty((len(rows), self.features), np.float32)
-        # One type for every task, so that a job finds its kernel compiled.
-        rows = rows.astype(np.float64, copy=False)
-        _encode(rows, self.origin, self.unit, self.affine, self._clip, self._starts, features)
+        _encode(self._own(rows), self.origin, self.unit, self.affine, self._clip, self._starts, features)
         return features
 
-    target = __call__
-
-    def descend(self, gradient: Callable[[], Array]) -> None:
-        """It has no weights."""
-
-    def export(self, graph: Graph) -> str:
+    def export(self, graph: Graph, values: dict[str, str] | None = None) -> str:
+        """`values` stand in for the graph's inputs, each as (batch, size)."""
         unit = np.where(self.unit == 0, 1, self.unit)[: self.numeric]
-        mean, factor, parts = self.origin[: self.numeric] + self.affine[0] * unit, self.affine[1] / unit, []
-        for leaf in self._codec.leaves:
-            value = graph.input(leaf.name, leaf.dtype, ["batch", *leaf.shape])
-            if len(leaf.shape) != 1:
-                value = graph.reshape(value, leaf.size)
+        mean, factor, parts, start = self.origin[: self.numeric] + self.affine[0] * unit, self.factor, [], 0
+        for leaf in self.leaves:
+            value = (
+                values[leaf.name]
+                if values
+                else leaf.name
+                if len(leaf.shape) == 1
+                else graph.reshape(leaf.name, leaf.size)
+            )
             if leaf.categorical:
                 ranges = [np.arange(low, high + 1) for low, high in zip(leaf.low, leaf.high, strict=True)]
                 if leaf.size > 1:
@@ -100,7 +147,7 @@ class Normaliser(Stateful):
                 parts.append(graph.cast(graph.op("Equal", value, np.concatenate(ranges)), bool, np.float32))
                 continue
             # Whatever float32 cannot hold exactly stays in float64 until it has been centred.
-            working, columns = np.promote_types(leaf.dtype, np.float32), self._codec.columns[leaf.name]
+            working, columns = np.promote_types(leaf.dtype, np.float32), slice(start, start := start + leaf.size)
             value = graph.cast(value, leaf.dtype, working)
             if self.enabled:
                 value = graph.op("Sub", value, mean[columns].astype(working))

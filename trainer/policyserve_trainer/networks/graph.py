@@ -25,6 +25,9 @@ class Graph(graph.Graph):
     def network(self, value: str, network: Mlp) -> str:
         return self.linear(self.hidden(value, network), network.layers[-1])
 
+    def slice(self, value: str, start: int, stop: int, axis: int = 1) -> str:
+        return self.op("Slice", value, np.array([start]), np.array([stop]), np.array([axis]))
+
     def beyond(self, value: str, low: Array, high: Array) -> str:
         """(batch, 1): above zero where some column is outside its bounds."""
         excess = self.op("Max", self.op("Sub", value, high), self.op("Sub", low, value))

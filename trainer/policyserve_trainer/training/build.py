@@ -98,12 +98,13 @@ def build_job(
         observations, actions = _spaces(spec, simulator, log, start)
         if log and not simulator and spec.steps is None:
             spec = spec.model_copy(update={"steps": default_updates(log.steps)})
+        if start and start.weights:
+            spec = _with_history_of(spec, start.weights)
         config = _hyperparameters(spec, observations, actions, start.weights if start else None)
         spec = _with_defaults(spec, simulator.task if simulator else None, actions, config)
         assert spec.seed is not None
-        run = _build_run(
-            spec, Factory(observations, actions, config, spec.seed), limits, control, simulator, log, start
-        )
+        factory = Factory(observations, actions, config, spec.seed, history_length=spec.history)
+        run = _build_run(spec, factory, limits, control, simulator, log, start)
         if_refused.pop_all()
     return Build(run, spec, simulator)
 
@@ -119,6 +120,13 @@ def _spaces(
     if start and start.spaces not in (None, spaces):
         raise InvalidInput(f"init_from: {spec.init_from} has other spaces than this job, so its weights do not fit")
     return ObservationCodec(spaces[0]), action_codec(spaces[1])
+
+
+def _with_history_of(spec: JobSpec, weights: State) -> JobSpec:
+    history = weights.get("history", 1)
+    if spec.history not in (1, history):
+        raise InvalidInput(f"{spec.init_from} has history {history}: leave history out, or init_from")
+    return spec.model_copy(update={"history": history})
 
 
 def _with_defaults(spec: JobSpec, task: Task | None, actions: ActionCodec, config: Hyperparameters) -> JobSpec:

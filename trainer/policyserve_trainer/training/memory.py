@@ -6,7 +6,6 @@ from policyserve.encoding.actions import Choices
 from policyserve.errors import InvalidInput
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.environments.source import MOST_SETTLING_STEPS
-from policyserve_trainer.networks.encoders import Normaliser
 
 # An Episode with its arrays, before their contents.
 _EPISODE_BYTES = 1200
@@ -16,7 +15,7 @@ def require_memory(factory: Factory, steps: int, logged_episodes: int, available
     """`steps` is the length of the log, where there is one, and otherwise of the job."""
     config, actions, observations = factory.config, factory.actions, factory.observations
     heads = actions.count if isinstance(actions, Choices) else 1
-    features = Normaliser(observations, config.normalise).features
+    features = factory.fixed_encoder(config.normalise).features
     sizes = [features + actions.leaf.size, *config.hidden_sizes, heads * (config.quantiles + 1)]
     weights = sum(m * n for m, n in itertools.pairwise(sizes))
     # Each network has a target, a gradient and two moments; the contenders and settling have copies.

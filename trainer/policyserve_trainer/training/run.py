@@ -155,7 +155,8 @@ class Run(Stateful):
         """`played` shows how well the policy predicts its returns, and `scores` how good it is."""
         evaluation = report(policy, scores, played) if played else None
         episode = played[0].pack() if played else None
-        weights = archive.pack(copy_weights(agent) | self.factory.config.model_dump(include=ARCHITECTURE))
+        shape = self.factory.config.model_dump(include=ARCHITECTURE) | {"history": self.factory.history_length}
+        weights = archive.pack(copy_weights(agent) | shape)
         return Checkpoint(self.step, policy.file, policy.metadata, weights, episode, evaluation, estimate, standing)
 
     def progress(self) -> Progress:

@@ -77,7 +77,7 @@ class Settler:
         critic = self._critic
 
         def greedy(rows: Array, masks: Array) -> Array:
-            return critic.best_action(critic.for_each_action(self._encoder.target(rows)), masks)[:, None]
+            return critic.best_action(critic.for_each_action(self._encoder.served(rows)), masks)[:, None]
 
         self._fit(greedy, _IMPROVEMENTS, effort, None)
         improved = self._factory.agent(copy_weights(self._agent))
@@ -107,8 +107,8 @@ class Settler:
             # Plain quantile regression never stops jittering, so the step size has to end at zero.
             critic.network.anneal(progress)
             batch = replay.sample(self._rng, _BATCH, self._n_step, self._config.gamma)
-            following = critic.target(encoder.target(batch.next_observations), next_actions.take(batch.last_steps, 0))
-            critic.fit(encoder.target(batch.observations), batch, following)
+            following = critic.target(encoder.served(batch.next_observations), next_actions.take(batch.last_steps, 0))
+            critic.fit(encoder.served(batch.observations), batch, following)
             critic.move_target()
             if held_out and update % _UPDATES_PER_CHECK == 0 and (error := critic.error(held_out)) < least_error:
                 least_error, best = error, copy.deepcopy(critic.state())

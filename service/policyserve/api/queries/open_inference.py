@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from policyserve.api.queries import rendering
 from policyserve.api.queries.policy_cache import Served
 from policyserve.encoding.observations import Leaf
 from policyserve.errors import InvalidInput, brief
+from policyserve.policy.answers import next_memory
 from policyserve.policy.file import Prediction, Signature
 from policyserve.policy.query import Query, QueryLimits, attach_masks, require_distributions
 from policyserve.schema.refusals import validated
@@ -63,19 +64,24 @@ class Parsed:
     """The outputs that are wanted, and whether each goes as bytes."""
 
 
+def _row_leaves(policy: Signature) -> list[Leaf]:
+    return policy.observations.leaves + [policy.history.leaf] * policy.metadata.requires_memory
+
+
 def input_leaves(policy: Signature) -> list[Leaf]:
-    return policy.observations.leaves + ([policy.masks.leaf] if policy.masks else [])
+    return _row_leaves(policy) + ([policy.masks.leaf] if policy.masks else [])
 
 
 def required_leaves(policy: Signature) -> list[Leaf]:
-    return input_leaves(policy) if policy.metadata.requires_mask else policy.observations.leaves
+    return input_leaves(policy) if policy.metadata.requires_mask else _row_leaves(policy)
 
 
 def output_leaves(policy: Signature) -> list[Leaf]:
     quantiles = Leaf.of_type("quantiles", (policy.heads, policy.metadata.quantiles or 1), "float32")
     flags = [Leaf.of_type(name, shape, "bool") for name, shape in (("supported", (policy.heads,)), ("familiar", ()))]
     described = [quantiles, *(leaf for leaf in flags if leaf.name in policy.metadata.flags)]
-    return [policy.actions.leaf, *(described if policy.metadata.quantiles else ())]
+    memory = [replace(policy.history.leaf, name="next_memory")] * policy.metadata.requires_memory
+    return [policy.actions.leaf, *(described if policy.metadata.quantiles else ()), *memory]
 
 
 def tensor_metadata(leaf: Leaf, batch: int = -1) -> dict[str, Any]:
@@ -126,7 +132,7 @@ def parse(body: bytes, headers: dict[bytes, bytes], policy: Signature, limits: Q
         limits.require(_rows(tensor, leaves[tensor.name]), numbers_each)
         feeds[tensor.name], rest = _read_tensor(tensor, leaves[tensor.name], rest)
     masks = policy.masks.from_flat(feeds.pop("action_mask")) if policy.masks and "action_mask" in feeds else None
-    counts = {leaf.name: len(feeds.get(leaf.name, ())) for leaf in policy.observations.leaves}
+    counts = {leaf.name: len(feeds.get(leaf.name, ())) for leaf in _row_leaves(policy)}
     if 0 in counts.values() or len(set(counts.values())) > 1:
         raise InvalidInput(f"inputs: expected the same number of rows, at least one, in each; got {counts}")
     query = Query(feeds, max(counts.values()), False, numbers_each)
@@ -169,12 +175,15 @@ def _read_tensor(tensor: RequestInput, leaf: Leaf, rest: memoryview) -> tuple[Ar
 class InferenceAnswer:
     def __init__(self, served: Served, request: Parsed) -> None:
         self._served, self._request = served, request
-        self.query, self.predicts = request.query, request.binary.keys() != {"action"}
+        self.query, self.predicts = request.query, not request.binary.keys() <= {"action", "next_memory"}
         self._parts: dict[str, list[bytes]] = {name: [] for name in request.binary}
 
     def add(self, part: Query, outputs: Array | Prediction) -> None:
+        arrays = outputs._asdict() if isinstance(outputs, Prediction) else {"action": outputs}
+        if "next_memory" in self._parts:
+            arrays["next_memory"] = next_memory(self._served.policy, part, arrays["action"])
         for name, parts in self._parts.items():
-            array = getattr(outputs, name) if isinstance(outputs, Prediction) else outputs
+            array = arrays[name]
             if not np.isfinite(array).all():
                 raise rendering.overflow()
             parts.append(array.tobytes() if self._request.binary[name] else rendering.listed(array.ravel()))

@@ -11,7 +11,7 @@ import orjson
 from policyserve.api.problems import Reply
 from policyserve.api.queries.policy_cache import Served
 from policyserve.errors import InvalidInput
-from policyserve.policy.answers import Distributions, choose, describe
+from policyserve.policy.answers import Distributions, choose, describe, remember
 from policyserve.policy.file import Prediction
 from policyserve.policy.query import Query
 from policyserve.policy.statistics import midpoints
@@ -97,28 +97,39 @@ def _preamble(gamma: float, alpha: float, quantiles: int, settled: bool) -> byte
     return orjson.dumps({"gamma": gamma, "alpha": alpha, "taus": taus, "settled": settled})[1:-1]
 
 
+def _identity(served: Served, query: Query, memories: list[str]) -> bytes:
+    if not memories:
+        return served.identity
+    key, value = (b"memory", memories[0]) if query.single else (b"memories", memories)
+    return b'%b,"%b":%b' % (served.identity, key, orjson.dumps(value))
+
+
 class ActAnswer:
-    __slots__ = ("_parts", "_rng", "_served", "predicts", "query")
+    __slots__ = ("_memories", "_parts", "_rng", "_served", "predicts", "query")
 
     def __init__(self, served: Served, query: Query, rng: np.random.Generator) -> None:
         self._served, self.query, self._rng = served, query, rng
         self.predicts = query.risk_alpha is not None
         self._parts: list[bytes] = []
+        self._memories: list[str] = []
 
     def add(self, part: Query, outputs: Array | Prediction) -> None:
-        self._parts.append(listed(choose(self._served.policy, part, outputs, self._rng)))
+        actions = choose(self._served.policy, part, outputs, self._rng)
+        self._parts.append(listed(actions))
+        self._memories += remember(self._served.policy, part, actions) or ()
 
     def finish(self) -> Reply:
+        identity = _identity(self._served, self.query, self._memories)
         if labels := self._served.action_labels:
-            return self._with_labels(labels)
+            return self._with_labels(identity, labels)
         template = b'{%b,"action":%b}' if self.query.single else b'{%b,"actions":[%b]}'
-        return Reply(200, template % (self._served.identity, b",".join(self._parts)), JSON)
+        return Reply(200, template % (identity, b",".join(self._parts)), JSON)
 
-    def _with_labels(self, labels: dict[bytes, bytes]) -> Reply:
+    def _with_labels(self, identity: bytes, labels: dict[bytes, bytes]) -> Reply:
         actions = b",".join(self._parts)
         texts = b",".join([labels[action] for action in actions.split(b",")])
         one, many = b'{%b,"action":%b,"action_label":%b}', b'{%b,"actions":[%b],"action_labels":[%b]}'
-        return Reply(200, (one if self.query.single else many) % (self._served.identity, actions, texts), JSON)
+        return Reply(200, (one if self.query.single else many) % (identity, actions, texts), JSON)
 
 
 class QuantilesAnswer:
@@ -127,15 +138,17 @@ class QuantilesAnswer:
     def __init__(self, served: Served, query: Query, rng: np.random.Generator) -> None:
         self._served, self.query, self._rng = served, query, rng
         self._parts: list[bytes] = []
+        self._memories: list[str] = []
 
     def add(self, part: Query, outputs: Array | Prediction) -> None:
         assert isinstance(outputs, Prediction)
         found = describe(self._served.policy, part, outputs, self._rng)
         self._parts.append(_results(found, self._served.action_labels))
+        self._memories += remember(self._served.policy, part, found.action) or ()
 
     def finish(self) -> Reply:
         metadata, (first, *rest) = self._served.policy.metadata, self._parts
         preamble = _preamble(metadata.gamma, self.query.alpha, metadata.quantiles, metadata.settled)
         opening, closing = (b",", b"}]}") if self.query.single else (b',"results":[{', b"}]}]}")
-        start = b"{%b,%b%b" % (self._served.identity, preamble, opening)
+        start = b"{%b,%b%b" % (_identity(self._served, self.query, self._memories), preamble, opening)
         return Reply(200, b"".join([start, first.removeprefix(_NEXT_RESULT), *rest, closing]), JSON)
