@@ -113,6 +113,11 @@ class Critic(Stateful):
         for network in self.networks.values():
             network.move_target()
 
+    def pull_heads_together(self, strength: float) -> None:
+        """Weight decay toward the mean over actions. What they share is then learned from all their data at once."""
+        weights = self.by_head(self.network.online.layers[-1].weight)
+        weights -= strength * self.network.learning_rate * (weights - weights.mean(axis=1, keepdims=True))
+
     def error(self, held_out: HeldOut) -> float:
         """The squared error of the mean plus the mean quantile loss, in standard deviations of those returns."""
         predictions, heads = self._run(self.network.online, held_out.x, held_out.actions)

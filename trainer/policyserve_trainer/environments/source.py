@@ -16,7 +16,6 @@ from policyserve_trainer.state import State, Stateful
 # How often settling's episodes leave the policy, so that it also sees what follows the other actions.
 # Each pair is a chance at each step, and the least number of times in an episode.
 _DEVIATIONS = ((0.0, 0), (0.02, 2), (0.1, 4), (0.3, 6))
-_EPISODES_PER_SEED = 1
 _EPISODES_PER_OVERRUN = 9
 MOST_SETTLING_STEPS = 150_000
 
@@ -110,11 +109,9 @@ class EnvironmentSource(Stateful):
 
         simulator, start = self._simulator, self._simulator.calls
         while (left := wanted + start - simulator.calls) > 0:
-            if count % _EPISODES_PER_SEED == 0:
-                seed = fresh_seeds(rng, 1)[0]
             count += 1
             # A return goes on past the time limit, so some episodes must show what happens there.
             overrun = overrun_for(config.gamma) * (count % _EPISODES_PER_OVERRUN == 0)
-            factory.store(self._player.play(policy, seed, left, overrun, deviation)[0], replay)
+            factory.store(self._player.play(policy, fresh_seeds(rng, 1)[0], left, overrun, deviation)[0], replay)
         replay.add_newest(self.replay, trained)
         return replay

@@ -30,12 +30,12 @@ _OVERRIDES = {
     "averaging": 0.0,
     "twin": False,
 }
-_USUAL_UPDATES, _MOST_UPDATES = 3200, 15_000
+_USUAL_UPDATES, _MOST_UPDATES = 3200, 20_000
 # The critic's size up to which the usual number of updates takes about two seconds.
 _USUAL_PARAMETERS = 35_000
-_IMPROVEMENTS = 8
+_IMPROVEMENTS, _UPDATES_PER_PULL = 8, 8
 # Longer sums of rewards carry values back sooner, and shorter ones are less noisy.
-_MOST_SUMMED_STEPS, _SUMS_PER_HORIZON = 16, 6
+_MOST_SUMMED_STEPS, _SUMS_PER_HORIZON = 16, 3
 
 Chooser: TypeAlias = Callable[[Array, Array], Array]
 """From raw observations and their masks to encoded actions."""
@@ -110,6 +110,8 @@ class Settler:
             following = critic.target(encoder.served(batch.next_observations), next_actions.take(batch.last_steps, 0))
             critic.fit(encoder.served(batch.observations), batch, following)
             critic.move_target()
+            if critic.heads > 1 and update % _UPDATES_PER_PULL == 0:
+                critic.pull_heads_together(_UPDATES_PER_PULL)
             if held_out and update % _UPDATES_PER_CHECK == 0 and (error := critic.error(held_out)) < least_error:
                 least_error, best = error, copy.deepcopy(critic.state())
         if held_out and critic.error(held_out) > least_error:
