@@ -1,6 +1,6 @@
 """Writing a Stable-Baselines3 policy as an ONNX file that `policyserve import` takes.
 
-It needs `pip install onnxscript`. docs/importing.md explains it.
+It needs `pip install onnxscript`. docs/live.md explains it.
 """
 
 import os
