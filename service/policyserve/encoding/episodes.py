@@ -43,6 +43,19 @@ class Episode:
             backwards.append(following)
         return np.array(backwards[::-1])
 
+    def part(self, start: int, stop: int) -> "Episode":
+        """These of its steps. It is cut, unless they include the last."""
+        stop = min(stop, len(self.rewards))
+        return Episode(
+            self.observations[start : stop + 1],
+            self.actions[start:stop],
+            self.rewards[start:stop],
+            self.terminated and stop == len(self.rewards),
+            None if self.masks is None else self.masks[start : stop + 1],
+            max(stop - max(self.steps, start), 0),
+            None if self.probabilities is None else self.probabilities[start:stop],
+        )
+
     def pack(self) -> bytes:
         arrays = {
             "observations": self.observations,

@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import orjson
 
-from policyserve.errors import InvalidInput, brief
+from policyserve.encoding.pictures import MOST_DECODED_BYTES, Picture
+from policyserve.errors import InvalidInput, TooLarge, brief
 from policyserve.schema.labels import listing
 from policyserve.schema.spaces import Array, Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
@@ -82,6 +83,10 @@ class Leaf:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @cached_property
+    def picture(self) -> Picture | None:
+        return None if self.categorical else Picture.of(self.shape, self.dtype)
+
     def find_in(self, observation: Any) -> Any:
         """This leaf's part of an environment's observation, whose Dicts may have integer keys."""
         for key in self.path:
@@ -95,6 +100,8 @@ class Leaf:
 
     def decode(self, values: Sequence[Any], place: Place) -> Array:
         """Turn a batch of JSON values into an array of shape (batch, *shape)."""
+        if self.picture and self.picture.fits_a_file and self.dtype == np.uint8 and str in map(type, values):
+            return self._read_files(self.picture, values, place)
         flat = _unnest(values, self.shape, place)
         allowed = _NUMBERS_AND_BOOLEANS if self.dtype.itemsize == 1 else _NUMBERS
         if not allowed.issuperset(map(type, flat)):
@@ -106,6 +113,22 @@ class Leaf:
         if len(flat) < 64 and math.hypot(*flat) <= self._float_limit:
             return np.array(values, self.dtype)
         return self.check(np.fromiter(flat, np.float64, len(flat)), place)
+
+    def _read_files(self, picture: Picture, values: Sequence[Any], place: Place) -> Array:
+        if len(values) * self.size > MOST_DECODED_BYTES:
+            most = MOST_DECODED_BYTES // self.size
+            raise TooLarge(f"{place(most)}: expected at most {most:,} such pictures at a time, got {len(values):,}")
+        pictures = np.empty((len(values), self.size), np.uint8)
+        for index, value in enumerate(values):
+            if type(value) is not str:
+                pictures[index] = self.decode([value], lambda _, index=index: place(index)).ravel()  # type: ignore[misc]
+                continue
+            try:
+                pictures[index] = picture.from_file(value)
+            except ValueError as error:
+                size = f"{picture.height} pixels high and {picture.width} wide"
+                raise InvalidInput(f"{place(index)}: expected a base64 PNG or JPEG, {size}, got {error}") from None
+        return pictures.reshape(-1, *self.shape)
 
     @cached_property
     def numbers(self) -> dict[str, int]:
@@ -165,7 +188,7 @@ def _parts(space: Dict | Tuple) -> list[tuple[Any, Space]]:
 
 
 class ObservationCodec:
-    """Converts observations between JSON, the policy file's inputs, and flat float64 rows.
+    """Converts observations between JSON, the policy file's inputs, and flat rows.
 
     A row holds the numeric leaves first and the categorical ones after them, each in the space's order.
     """
@@ -176,6 +199,7 @@ class ObservationCodec:
         self._leaf_at = {leaf.path: leaf for leaf in self.leaves}
         if len({leaf.name for leaf in self.leaves}) < len(self.leaves):
             raise InvalidInput("observation_space: two parts have the same dotted name; rename the key that has a dot")
+        self.pictures = [leaf for leaf in self.leaves if leaf.picture]
         self.columns: dict[str, slice] = {}
         self.width = 0
         for leaf in self.leaves:
@@ -188,14 +212,17 @@ class ObservationCodec:
         bounds = [bound for leaf in self.leaves if leaf.categorical for bound in (leaf.low.min(), leaf.high.max())]
         return np.result_type(*map(np.min_scalar_type, bounds), *(x.dtype for x in self.leaves if not x.categorical))
 
+    @cached_property
+    def working_dtype(self) -> np.dtype[Any]:
+        """The type of the rows of an episode. Pictures would be eight times their size in float64."""
+        return compact_dtype(self.row_dtype) if self.pictures else np.dtype(np.float64)
+
     def require_trainable(self, most_values: int) -> None:
-        for leaf in self.leaves:
-            if len(leaf.shape) == 3 and leaf.dtype == np.uint8 and leaf.size >= 1024:
-                raise InvalidInput(f"{leaf.name} has shape {list(leaf.shape)}: pixel observations are not supported")
-        inputs = sum(int((leaf.high - leaf.low + 1).sum()) if leaf.categorical else leaf.size for leaf in self.leaves)
+        others = [leaf for leaf in self.leaves if not leaf.picture]
+        inputs = sum(int((leaf.high - leaf.low + 1).sum()) if leaf.categorical else leaf.size for leaf in others)
         if inputs > most_values:
             raise InvalidInput(
-                f"an observation has {inputs:,} values (a Discrete counts one for each category), "
+                f"an observation has {inputs:,} values (a Discrete counts one for each category, and a picture none), "
                 f"and the limit is {most_values:,} (POLICYSERVE_MAX_OBSERVATION_VALUES)"
             )
 
@@ -233,7 +260,12 @@ class ObservationCodec:
             row[self.columns[leaf.name]] = part.ravel()
 
     def to_rows(self, feeds: Feeds) -> Array:
-        return np.concatenate([feeds[leaf.name].reshape(-1, leaf.size) for leaf in self.leaves], 1, dtype=np.float64)
+        return np.concatenate(
+            [feeds[leaf.name].reshape(-1, leaf.size) for leaf in self.leaves],
+            1,
+            dtype=self.working_dtype,
+            casting="unsafe",
+        )
 
     def to_feeds(self, rows: Array) -> Feeds:
         return {

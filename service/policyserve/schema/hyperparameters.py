@@ -13,7 +13,10 @@ Algorithm: TypeAlias = Literal["qrdqn", "ddpg"]
 Preset: TypeAlias = Literal["default", "paper"]
 _Weight = Annotated[float, Field(ge=0, le=1e9)]
 _Rate = Annotated[float, Field(gt=0, le=1e9)]
-_Sizes = Annotated[list[Annotated[int, Field(ge=1, le=8192)]], Field(min_length=1, max_length=8)]
+_Sizes = Annotated[list[Annotated[int, Field(ge=1, le=8192)]], Field(max_length=8)]
+
+
+_WORK_PER_PIXEL = 300
 
 
 class Context(NamedTuple):
@@ -27,11 +30,14 @@ class Context(NamedTuple):
     observation_size: int = 1
     action_size: int = 1
     """How many numbers one observation and one action hold."""
+    has_pictures: bool = False
 
     @property
-    def kind(self) -> Literal["small", "body", "usual"]:
-        """Continuous control of an environment is small, or else a body: one with many joints and sensors."""
-        if self.algorithm == "qrdqn" or self.from_log:
+    def kind(self) -> Literal["pictures", "small", "body", "usual"]:
+        """A body has many joints and sensors, and other continuous control is small. A tiny grid is usual."""
+        if self.has_pictures and self.observation_size >= 1024:
+            return "pictures"
+        if self.algorithm == "qrdqn" or self.from_log or self.has_pictures:
             return "usual"
         return "body" if self.action_size > 2 and self.observation_size >= 10 else "small"
 
@@ -45,7 +51,8 @@ class Presets:
     from_log: Any = None
     small: Any = None
     body: Any = None
-    """Where these four have no value, `default` applies. The last two refine it for those kinds of task."""
+    pictures: Any = None
+    """Where these five have no value, `default` applies. The last three refine it for those kinds of task."""
     earlier: Any = None
     """What jobs and weights from before it was declared ran with."""
     only: Algorithm | None = None
@@ -54,7 +61,7 @@ class Presets:
     """It gives weights their shape or meaning, so `init_from` inherits it."""
 
     def value(self, job: Context, above: dict[str, Any]) -> Any:
-        refined = self.paper if job.preset == "paper" else {"small": self.small, "body": self.body}.get(job.kind)
+        refined = self.paper if job.preset == "paper" else getattr(self, job.kind, None)
         choices = [self.from_log] * job.from_log + [refined, self.default]
         choices = [choice.get(job.algorithm) if isinstance(choice, dict) else choice for choice in choices]
         chosen = next((choice for choice in choices if choice is not None), None)
@@ -62,12 +69,18 @@ class Presets:
 
 
 def _epsilon_steps(job: Context, _: object) -> int:
-    return max(min(2000 if job.algorithm == "qrdqn" else 5000, job.steps // 4), 1)
+    return max(min(20_000 if job.kind == "pictures" else 2000 if job.algorithm == "qrdqn" else 5000, job.steps // 4), 1)
+
+
+def _paper_layers(job: Context, _: object) -> list[int]:
+    """For pictures, the encoder ends in the paper's one dense layer."""
+    return [] if job.has_pictures else [256, 256]
 
 
 def _threads(job: Context, above: dict[str, Any]) -> int:
     """One more for each 16 million multiply-adds of a forward pass."""
     work: int = above["batch_size"] * sum(m * n for m, n in itertools.pairwise(above["hidden_sizes"]))
+    work += above["batch_size"] * above["convolve"] * _WORK_PER_PIXEL * job.observation_size
     return max(1, min(work // 16_000_000, job.cores, 8))
 
 
@@ -76,20 +89,26 @@ class Hyperparameters(Value):
 
     gamma: Annotated[Share, Presets(0.99)]
     """The discount."""
-    learning_rate: Annotated[_Rate, Presets(1e-3, paper={"qrdqn": 5e-5})]
+    learning_rate: Annotated[_Rate, Presets(1e-3, paper={"qrdqn": 5e-5}, pictures=3e-4)]
     """Adam's step size for the critic."""
     adam_epsilon: Annotated[_Rate, Presets(1e-8, paper={"qrdqn": 0.01 / 32})]
     weight_decay: Annotated[_Weight, Presets(0.0, paper={"ddpg": 1e-2}, from_log={"qrdqn": 0.1})]
     """L2 penalty on the critic's weights."""
-    batch_size: Annotated[int, Field(ge=1, le=65_536), Presets(128, paper={"qrdqn": 32, "ddpg": 64}, small=64)]
-    hidden_sizes: Annotated[
-        _Sizes, Presets([128, 128], {"qrdqn": [256, 256], "ddpg": [400, 300]}, small=[64, 64], architecture=True)
+    batch_size: Annotated[
+        int, Field(ge=1, le=65_536), Presets(128, paper={"qrdqn": 32, "ddpg": 64}, small=64, pictures=32)
     ]
+    hidden_sizes: Annotated[
+        _Sizes, Presets([128, 128], {"qrdqn": _paper_layers, "ddpg": [400, 300]}, small=[64, 64], architecture=True)
+    ]
+    convolve: Annotated[bool, Presets(lambda job, _: job.has_pictures, earlier=False, architecture=True)]
+    """Pass pictures through a convolutional encoder."""
+    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:[0-9]{1,2})?)$"), Presets("cpu")]
+    """Where that encoder runs: `cpu`, `cuda` or `cuda:N`."""
     layer_norm: Annotated[bool, Presets(True, paper=False, architecture=True)]
     """Normalise the critic's hidden layers."""
     normalise: Annotated[bool, Presets(True, paper=False, architecture=True)]
     """Standardise observations and returns."""
-    buffer_size: Annotated[Count, Presets(1_000_000)]
+    buffer_size: Annotated[Count, Presets(1_000_000, pictures=200_000)]
     warmup_steps: Annotated[
         int,
         Field(ge=0, le=LARGEST_COUNT),
@@ -100,7 +119,7 @@ class Hyperparameters(Value):
         ),
     ]
     """Steps before the first update."""
-    train_every: Annotated[Count, Presets(2, paper={"qrdqn": 4, "ddpg": 1}, body=1)]
+    train_every: Annotated[Count, Presets(2, paper={"qrdqn": 4, "ddpg": 1}, body=1, pictures={"qrdqn": 4})]
     """Environment steps per update."""
     n_step: Annotated[int, Field(ge=1, le=1000), Presets({"qrdqn": 5, "ddpg": 3}, paper=1)]
     tau: Annotated[float, Field(gt=0, le=1), Presets(0.02, paper={"qrdqn": 1.0, "ddpg": 0.001}, body=0.01)]
@@ -147,8 +166,8 @@ class Hyperparameters(Value):
     actor_layer_norm: Annotated[bool, Presets(False, body=True, earlier=False, only="ddpg", architecture=True)] = False
     saturation_penalty: Annotated[_Weight, Presets(1e-4, paper=0.0, only="ddpg")] = 0.0
     """Keeps the actor out of the flat ends of tanh."""
-    restraint: Annotated[_Weight, Presets(0.0, body=0.3, earlier=0.0, only="ddpg")] = 0.0
-    """Adds to that penalty this multiple of the critic's usual slope, so only a steep gain earns a large action."""
+    restraint: Annotated[_Weight, Presets(0.0, body=1.2, earlier=0.0, only="ddpg")] = 0.0
+    """Adds to that penalty this multiple of the critic's median slope, so only a steep gain earns a large action."""
     noise: Annotated[_Weight, Presets(0.15, paper=0.2, only="ddpg")] = 0.0
     """The standard deviation of the noise, on actions scaled to [-1, 1]."""
     noise_reversion: Annotated[Share, Presets(1.0, paper=0.15, only="ddpg")] = 1.0

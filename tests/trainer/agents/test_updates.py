@@ -155,11 +155,11 @@ def test_ddpg_update_equals_autograd(preset, given, either_library):
         logits = actor(x)
         actions = logits.tanh()
         loss = -mean_of(critics[0](torch.cat([x, actions], 1)), config).mean()
-        slope = torch.autograd.grad(loss * len(x), actions, retain_graph=True)[0].square().mean().sqrt()
+        slope = torch.autograd.grad(loss * len(x), actions, retain_graph=True)[0]
         if config.imitation:
             cloning = ((actions - taken) ** 2 / 2).sum(1).mean() / (actions - taken).detach().square().mean().sqrt()
-            loss = loss / slope + config.imitation * cloning
-        actor.descend(loss + (config.saturation_penalty + config.restraint * slope) * (logits**2 / 2).sum(1).mean())
+            loss = loss / slope.square().mean().sqrt() + config.imitation * cloning
+        actor.descend(loss + (config.saturation_penalty + config.restraint * slope.abs().quantile(0.5)) * (logits**2 / 2).sum(1).mean())
         agent.update(batch)
         for network in (*critics, actor):
             network.assert_matched()

@@ -18,9 +18,11 @@ from tests.support.training import build, train
         ("CartPole-v1", "default", {}),
         ("Pendulum-v1", "default", {"twin": True, "target_noise": 0.2, "actor_every": 2}),
         ("Pendulum-v1", "paper", {}),
+        ("Spot-v0", "default", {"train_every": 16}),
     ],
 )
-def test_a_run_restored_from_any_snapshot_ends_with_the_same_file(env, preset, given):
+def test_a_run_restored_from_any_snapshot_ends_with_the_same_file(env, preset, given, monkeypatch):
+    monkeypatch.setattr(archive, "_PIECE_BYTES", 4000)
     spec = {
         "steps": 1200,
         "preset": preset,
@@ -34,10 +36,10 @@ def test_a_run_restored_from_any_snapshot_ends_with_the_same_file(env, preset, g
             first.control.stop(wants_version=True)
             first.control.allow(60)
         if isinstance(event, Snapshot):
-            saved = archive.pack(event.state)
+            saved = list(archive.pack_in_pieces(event.state))
     assert 500 < first.step < 1200
     second = build(env, limits=Limits(used_environment_steps=first.progress().environment_steps), **spec)
-    second.restore(archive.unpack(saved))
+    second.restore(archive.unpack_pieces(saved[0], saved[1:]))
     assert [event.file for event in loop.train(second.run) if isinstance(event, Checkpoint)][-1] == unbroken.last.file
     assert train(env, **spec | {"seed": 1}).last.file != unbroken.last.file
 
@@ -82,7 +84,8 @@ def test_a_stop_cuts_an_episode_that_will_not_end_and_records_it():
     [
         ("Unbounded-v0", {}, "action dimension 1 .* finite bounds"),
         ("Unbounded-v0", {"env_kwargs": {"bound": 3.4e38}}, "action dimension 1"),
-        ("Unsupported-v0", {"env_kwargs": {"kind": "pixels"}}, "pixel observations"),
+        ("Spot-v0", {"hyperparameters": {"device": "cuda:63"}}, "device is cuda:63, but the trainer has"),
+        ("CartPole-v1", {"hyperparameters": {"device": "cuda"}}, "only the encoder of pictures"),
         ("Unsupported-v0", {"env_kwargs": {"kind": "text"}}, "observation is a Text space, which is not supported"),
         ("Unsupported-v0", {"env_kwargs": {"kind": "binary"}}, "multi_binary are not supported"),
         ("Unsupported-v0", {"env_kwargs": {"kind": "many"}}, "1,024 combinations"),

@@ -47,6 +47,7 @@ class Clock(Stateful):
         rows = rows[:-1] if terminated else rows
         if not self.is_watching or len(rows) < 2:
             return
+        rows = rows.astype(np.float64, copy=False)
         moves = np.sign(np.diff(rows, axis=0))
         if not self.episodes:
             self.direction[:] = moves[0]

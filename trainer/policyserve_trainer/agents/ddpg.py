@@ -56,7 +56,7 @@ class Ddpg(Stateful):
         if self.imitation:
             ascent = _with_cloning(ascent, batch.actions - u, self.imitation)
         # The loss's gradient at before_tanh, where 1 - u² is tanh's slope. The paper has no penalty on before_tanh².
-        penalty = config.saturation_penalty + (config.restraint and config.restraint * _size(ascent))
+        penalty = config.saturation_penalty + (config.restraint and config.restraint * float(np.median(np.abs(ascent))))
         actor.descend((penalty * before_tanh - ascent * (1 - u * u)) / len(x))
         actor.move_target()
 

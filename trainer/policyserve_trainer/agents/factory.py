@@ -9,7 +9,7 @@ from policyserve.encoding.actions import ActionCodec, Choices
 from policyserve.encoding.episodes import Deadline, Episode
 from policyserve.encoding.history import History
 from policyserve.encoding.masks import ObservedMask, find_observed_mask
-from policyserve.encoding.observations import ObservationCodec
+from policyserve.encoding.observations import Leaf, ObservationCodec
 from policyserve.policy.file import PolicyMetadata
 from policyserve.schema.hyperparameters import Hyperparameters
 from policyserve.schema.spaces import MaskLayout
@@ -22,7 +22,8 @@ from policyserve_trainer.agents.familiarity import Familiarity
 from policyserve_trainer.agents.qrdqn import QrDqn
 from policyserve_trainer.agents.replay import Replay
 from policyserve_trainer.agents.support import Support
-from policyserve_trainer.networks.encoders import Normaliser
+from policyserve_trainer.networks.convolution import Convolutional
+from policyserve_trainer.networks.encoders import Encoder, Normaliser
 from policyserve_trainer.networks.window import Window
 from policyserve_trainer.state import State
 
@@ -53,12 +54,20 @@ class Factory:
         """A stream of its own for each purpose, so that drawing more for one changes no other."""
         return np.random.default_rng([self.seed, step, *purpose.encode()])
 
+    @property
+    def pictures(self) -> list[Leaf]:
+        return self.observations.pictures if self.config.convolve else []
+
     def fixed_encoder(self, normalise: bool) -> Normaliser | Window:
-        normaliser = Normaliser(self.observations, normalise)
+        """Of all but the pictures, where those are convolved."""
+        normaliser = Normaliser(self.observations, normalise, self.pictures)
         return Window(self.history, normaliser) if self.history.slots else normaliser
 
     def agent(self, weights: State | None = None) -> Agent:
-        encoder, rng = self.fixed_encoder(self.config.normalise), self.generator("weights")
+        config, rng = self.config, self.generator("weights")
+        encoder: Encoder = self.fixed_encoder(config.normalise)
+        if self.pictures:
+            encoder = Convolutional(self.history, encoder, config, rng)
         agent: Agent
         if isinstance(self.actions, Choices):
             agent = QrDqn(encoder, self.actions, self.config, rng)

@@ -10,7 +10,7 @@ from policyserve_trainer.agents.replay import Replay
 from policyserve_trainer.networks.encoders import Encoder
 from policyserve_trainer.networks.graph import LARGEST, Graph
 
-_LANDMARKS, _SAMPLED_STEPS = 48, 2048
+_LANDMARKS, _SAMPLED_STEPS, _SAMPLED_PICTURES = 48, 2048, 512
 # In standard deviations: the room around the range that was seen, and the least distance that counts as far.
 _MARGIN, _LEAST_RADIUS = 0.5, 1.0
 
@@ -18,31 +18,35 @@ _MARGIN, _LEAST_RADIUS = 0.5, 1.0
 class Familiarity(NamedTuple):
     """An observation is familiar if each value is in the range that was seen, and together they are near a landmark."""
 
-    low: Array
-    high: Array
-    """(width,) for each column of a row"""
+    seen: dict[str, list[Array]]
+    """For each leaf but pictures: its lowest and its highest values, or else the categories of each of its columns."""
     scale: Array
     """(features,): it standardises them."""
     landmarks: Array
     """(count, features), standardised: every sampled observation lies within half of `radius` of one."""
     radius: float
-    categories: dict[int, Array]
-    """The values that each categorical column has had."""
 
     @classmethod
     def of(cls, replay: Replay, encoder: Encoder, codec: ObservationCodec) -> Self:
-        rows = replay.observations[: replay.size]
-        steps = np.random.default_rng(0).integers(replay.size, size=_SAMPLED_STEPS)
-        low, high = rows.min(axis=0).astype(np.float64), rows.max(axis=0).astype(np.float64)
-        margin = _MARGIN * rows[steps].std(axis=0, dtype=np.float64) + 1e-6 * np.abs([low, high]).max(axis=0)
+        count = _SAMPLED_PICTURES if encoder.learns else _SAMPLED_STEPS
+        steps, seen = np.random.default_rng(0).integers(replay.size, size=count), {}
+        for leaf in codec.leaves:
+            values = replay.observations[: replay.size, codec.columns[leaf.name]]
+            if leaf.categorical:
+                seen[leaf.name] = [np.unique(column).astype(np.int64) for column in values.T]
+            elif not (leaf.picture and encoder.learns):
+                low, high = values.min(axis=0).astype(np.float64), values.max(axis=0).astype(np.float64)
+                margin = _MARGIN * values[steps].std(axis=0, dtype=np.float64) + 1e-6 * np.abs([low, high]).max(axis=0)
+                seen[leaf.name] = [low - margin, high + margin]
         features = encoder.served(replay.observed(steps))
         # A value that is nearly always the same, such as a rare category, would otherwise outweigh all the others.
         spread = np.maximum(features.std(axis=0), np.ptp(features, axis=0) / 10)
-        scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+        if encoder.learns:
+            # Learned features share one unit, and a new picture may wake those that have always been zero.
+            spread[:] = np.sqrt(np.mean(spread * spread))
+        scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-30)
         landmarks, cover = _farthest_points(features * scale)
-        columns = [range(codec.width)[codec.columns[leaf.name]] for leaf in codec.leaves if leaf.categorical]
-        categories = {column: np.unique(rows[:, column]) for block in columns for column in block}
-        return cls(low - margin, high + margin, scale, landmarks, max(2 * cover, _LEAST_RADIUS), categories)
+        return cls(seen, scale, landmarks, max(2 * cover, _LEAST_RADIUS))
 
     def export(self, graph: Graph, codec: ObservationCodec, features: str) -> None:
         """Each test gives a column that is above zero where it fails."""
@@ -50,20 +54,19 @@ class Familiarity(NamedTuple):
         squares = np.square(self.landmarks).sum(axis=1) - np.float32(self.radius**2)
         nearest = graph.op("ReduceMin", graph.op("Gemm", point, -2 * self.landmarks.T, squares), np.array([1]))
         failures = [graph.op("Add", nearest, graph.op("ReduceSumSquare", point, np.array([1])))]
-        for leaf in codec.leaves:
-            columns, value = codec.columns[leaf.name], graph.reshape(leaf.name, leaf.size)
+        for leaf in (leaf for leaf in codec.leaves if leaf.name in self.seen):
+            seen, value = self.seen[leaf.name], graph.reshape(leaf.name, leaf.size)
             if leaf.categorical:
-                seen = [self.categories[column].astype(np.int64) for column in range(columns.start, columns.stop)]
                 value = graph.op("Gather", value, np.repeat(np.arange(leaf.size), list(map(len, seen))), axis=1)
                 matches = graph.cast(graph.op("Equal", value, np.concatenate(seen)), bool, np.float32)
-                failures.append(
-                    graph.op("Sub", np.array(leaf.size, np.float32), graph.op("ReduceSum", matches, np.array([1])))
-                )
+                matches = graph.op("ReduceSum", matches, np.array([1]))
+                failures.append(graph.op("Sub", np.array(leaf.size, np.float32), matches))
                 continue
             working = np.promote_types(leaf.dtype, np.float32)
-            value = graph.cast(value, leaf.dtype, working)
-            low, high = (bound[columns].clip(-LARGEST, LARGEST).astype(working) for bound in (self.low, self.high))
-            failures.append(graph.cast(graph.beyond(value, low, high), working, np.float32))
+            low, high = (bound.clip(-LARGEST, LARGEST).astype(working) for bound in seen)
+            failures.append(
+                graph.cast(graph.beyond(graph.cast(value, leaf.dtype, working), low, high), working, np.float32)
+            )
         graph.op("LessOrEqual", graph.reshape(graph.op("Max", *failures)), np.array(0, np.float32))
         graph.output("familiar", np.bool_, ())
 

@@ -1,5 +1,7 @@
 """The replay buffer. It keeps single steps in order, and adds them up into n-step transitions as they are drawn."""
 
+import copy
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ TERMINATED, CUT, EXPLORED, TIMED_OUT = 1, 2, 4, 8
 """A step's flags. CUT ends an episode without ending its value. EXPLORED marks an action that was not the policy's."""
 LAST = TERMINATED | CUT | TIMED_OUT
 
+_ENCODED_AT_ONCE = 1024
 _COLUMNS = ("observations", "next_rows", "actions", "rewards", "flags", "next_masks")
 
 
@@ -126,6 +129,17 @@ class Replay(Stateful):
         oldest = self.head if self.size == self.capacity else 0
         earlier = _back_from(self.flags, oldest, steps, self._history.slots + before)[:, int(before) :]
         return self._history.gather(rows, self.observations, self.actions, earlier)
+
+    def encoded(self, encode: Callable[[Array], Array]) -> "Replay":
+        """The same steps, with features in place of what the policy saw. Everything else is shared, not copied."""
+        view, steps = copy.copy(self), np.arange(self.size)
+        view.observations = np.zeros((2 * self.capacity, encode(self.observed(steps[:1])).shape[1]), np.float32)
+        for part in np.split(steps, range(_ENCODED_AT_ONCE, self.size, _ENCODED_AT_ONCE)):
+            view.observations[part] = encode(self.observed(part))
+            if len(cut := part[self.next_rows[part] >= self.capacity]):
+                view.observations[self.next_rows[cut]] = encode(self.next_observations(cut))
+        view._history = None
+        return view
 
     def sample(self, rng: np.random.Generator, count: int, n_step: int, gamma: float) -> Batch:
         # Scaling uniform floats takes a third of the time of Generator.integers.

@@ -35,7 +35,7 @@ class Simulator:
         alive()
         self.calls = self.length = 0
         """Steps in all, and in this episode."""
-        self.row = np.zeros(self.observations.width)
+        self.row = np.zeros(self.observations.width, self.observations.working_dtype)
         """The newest observation. Each one is a new array."""
         self.mask: Array | None = None
         self.can_go_on = False

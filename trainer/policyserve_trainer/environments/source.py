@@ -17,14 +17,12 @@ from policyserve_trainer.state import State, Stateful
 # Each pair is a chance at each step, and the least number of times in an episode.
 _DEVIATIONS = ((0.0, 0), (0.02, 2), (0.1, 4), (0.3, 6))
 _EPISODES_PER_OVERRUN = 9
-MOST_SETTLING_STEPS = 150_000
 
 
 class EnvironmentSource(Stateful):
     """Its state is whole only between episodes: each episode is seeded, so the environment's own is never needed."""
 
     persistent = ("replay", "clock", "explorer", "seeds", "longest_episode")
-    support = held_out = None
 
     def __init__(self, factory: Factory, player: Player, clock: Clock, agent: Agent, steps: int, trained: bool) -> None:
         self._factory, self._player, self._simulator, self._agent = factory, player, player.simulator, agent
@@ -86,17 +84,23 @@ class EnvironmentSource(Stateful):
             self.replay.time_limit_ends = self.clock.time_limit == "ends"
         self.episode_length, self.longest_episode = 0, max(self.longest_episode, self.episode_length)
 
+    def support(self, agent: Agent) -> None:
+        """Exploration reaches every action."""
+
+    def held_out(self, agent: Agent) -> None:
+        """There is always more experience to be had."""
+
     def cut_episode(self) -> None:
         if self.episode_length:
             self.replay.cut()
             self._end_episode(terminated=False, timed_out=False)
 
-    def settling_replay(self, policy: Policy, step: int, most_steps: int) -> Replay:
+    def settling_replay(self, policy: Policy, step: int, most_steps: int, most_kept: int) -> Replay:
         """The policy's own episodes as far as the budget goes, and then the newest steps of training."""
         factory, config = self._factory, self._factory.config
-        usual = min(max(min(5 * step, 24_000), 3 * step // 2), MOST_SETTLING_STEPS)
+        usual = min(max(min(5 * step, 24_000), 3 * step // 2), most_kept)
         wanted = min(config.settle_steps or usual, max(most_steps, 0))
-        trained = min(self.replay.size, MOST_SETTLING_STEPS)
+        trained = min(self.replay.size, most_kept)
         replay, rng, count = factory.replay(wanted + trained), factory.generator("settling", step), 0
         replay.time_limit_ends = self.clock.time_limit == "ends"
 

@@ -102,17 +102,21 @@ class _Job:
         pointer = self._claim.snapshot
         if pointer is None:
             return None
+        pieces = (self._read(f"{pointer['name']}.{n}", crc) for n, crc in enumerate(pointer.get("pieces", ()), 1))
+        return archive.unpack_pieces(self._read(pointer["name"], pointer["crc32"]), pieces)
+
+    def _read(self, name: str, crc32: int) -> bytes:
         remedy = f'its versions are unharmed, so start a new job with "init_from": "{self._claim.spec.model}@latest"'
         try:
             with self._storing():
-                content = self._store.read(self._claim.snapshot_folder, pointer["name"])
+                content = self._store.read(self._claim.snapshot_folder, name)
         except NotFound as error:
             raise Conflict(f"the job's snapshot cannot be read: {error}; {remedy}") from None
         except StorageFailure as error:
             raise Conflict(f"the job's snapshot cannot be read ({error}): mend the store, and resume the job") from None
-        if zlib.crc32(content) != pointer["crc32"]:
+        if zlib.crc32(content) != crc32:
             raise Conflict(f"the job's snapshot is damaged; {remedy}")
-        return archive.unpack(content)
+        return content
 
     def _train(self, run: Run) -> Ending:
         reporter = self._reporter
@@ -149,11 +153,12 @@ class _Job:
     def _store_snapshot(self, snapshot: Snapshot) -> None:
         lease, folder = self._claim.lease, self._claim.snapshot_folder
         self._snapshots += 1
-        name = name_for(lease.attempt, self._snapshots, snapshot.step)
+        name, checksums = name_for(lease.attempt, self._snapshots, snapshot.step), []
         try:
             with self._storing():
-                content = archive.pack(snapshot.state | self._log_extent)
-                self._store.write(folder, name, content)
+                for number, content in enumerate(archive.pack_in_pieces(snapshot.state | self._log_extent)):
+                    self._store.write(folder, f"{name}.{number}" if number else name, content)
+                    checksums.append(zlib.crc32(content))
         except StorageFailure as error:
             self._storage_fault = (
                 f"the snapshot at step {snapshot.step} was not written ({error}); "
@@ -161,4 +166,4 @@ class _Job:
             )
             self._control.stop(wants_version=True)
         else:
-            self._reporter.add_snapshot({"name": name, "crc32": zlib.crc32(content)})
+            self._reporter.add_snapshot({"name": name, "crc32": checksums[0], "pieces": checksums[1:]})

@@ -23,7 +23,7 @@ class Behaviour:
     """Its network gives logits of discrete actions, or the mean of continuous ones."""
 
     def __init__(self, steps: Steps, encoder: Encoder, actions: ActionCodec, fitter: Fitter) -> None:
-        self._encoder, inputs, taken = encoder, encoder.target(steps.observations), steps.actions
+        self.encoder, inputs, taken = encoder, encoder.served(steps.observations), steps.actions
         rows, held_out = fitter.hold_out(steps.episode)
         checked = held_out if len(held_out) else rows
         if isinstance(actions, Choices):
@@ -50,6 +50,6 @@ class Behaviour:
 
     def probabilities(self, steps: Steps) -> Array:
         """Of each step's discrete action: the logged one where there is one, and otherwise the fitted one."""
-        fitted = softmax(predict(self.network, self._encoder.target(steps.observations)))
+        fitted = softmax(predict(self.network, self.encoder.served(steps.observations)))
         own = np.take_along_axis(fitted, steps.actions, axis=1)[:, 0]
         return np.where(np.isnan(steps.probabilities), np.maximum(own, 1e-4), steps.probabilities)

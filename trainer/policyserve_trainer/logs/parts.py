@@ -1,6 +1,5 @@
 """Splitting a log, so that nothing which chose a policy also judges it."""
 
-import dataclasses
 import hashlib
 import itertools
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from policyserve.schema.spaces import Array
 HELD_OUT_SHARE = 0.3
 # Very long episodes, or a few long ones, are split in blocks that each hold nearly all of a discounted return.
 _FEW_EPISODES, _LONGEST_EPISODE, _BLOCK_STEPS = 30, 2000, 300
-_MOST_STEPS = 100_000
+_MOST_STEPS, _MOST_VALUES = 100_000, 2**28
 
 
 def split(episodes: dict[str, Episode], *shares: float) -> list[list[Episode]]:
@@ -38,25 +37,15 @@ def split(episodes: dict[str, Episode], *shares: float) -> list[list[Episode]]:
 
 def _blocks(episode: Episode) -> list[Episode]:
     bounds = np.linspace(0, episode.steps, max(episode.steps // _BLOCK_STEPS, 1) + 1).astype(int)
-    return [
-        dataclasses.replace(
-            episode,
-            observations=episode.observations[start : stop + 1],
-            actions=episode.actions[start:stop],
-            rewards=episode.rewards[start:stop],
-            terminated=bool(episode.terminated and stop == episode.steps),
-            masks=None if episode.masks is None else episode.masks[start : stop + 1],
-            probabilities=None if episode.probabilities is None else episode.probabilities[start:stop],
-        )
-        for start, stop in itertools.pairwise(bounds)
-    ]
+    return [episode.part(start, stop) for start, stop in itertools.pairwise(bounds.tolist())]
 
 
 class Steps:
     """Episodes as flat arrays, with a row for each step. Of a very large log, it takes an even sample."""
 
     def __init__(self, episodes: Sequence[Episode], history: History) -> None:
-        episodes = episodes[:: -(-sum(episode.steps for episode in episodes) // _MOST_STEPS)]
+        most = min(_MOST_STEPS, _MOST_VALUES // (history.width + history.size))
+        episodes = episodes[:: -(-sum(episode.steps for episode in episodes) // most)]
         self.lengths = np.array([episode.steps for episode in episodes])
         self.starts = np.cumsum(self.lengths) - self.lengths
         self.episode = np.repeat(np.arange(len(episodes)), self.lengths)

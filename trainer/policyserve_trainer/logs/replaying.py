@@ -61,7 +61,7 @@ class Replaying:
             encoded = actions == np.arange(self._actions.count)
         else:
             encoded = (actions - self._action_centre) / self._action_spread
-        return np.concatenate([self._encoder(observations), encoded], axis=1, dtype=np.float32)
+        return np.concatenate([self._encoder.served(observations), encoded], axis=1, dtype=np.float32)
 
     def _distances(self, inputs: Array) -> Array:
         """To the nearest logged point. In many dimensions, one matrix product is quicker than a tree."""

@@ -39,15 +39,27 @@ def methods_for(
             "The log is too narrow: in any one situation it nearly always did the same, so it cannot show what another "
             "action would do. Log episodes in which some actions are random, with their probabilities."
         )
-    encoder = factory.fixed_encoder(normalise=True)
-    encoder.observe(steps.observations)
-    if not isinstance(actions, Choices):
-        return [Replaying(steps, encoder, factory.history, models, fitter)]
-    probabilities = behaviour.probabilities(steps)
-    if not is_one_decision(episodes):
-        replaying = Replaying(steps, encoder, factory.history, models, fitter)
-        return [replaying, Weighting(steps, probabilities, factory.config.gamma)]
-    return [DoublyRobust(steps, encoder(steps.observations), probabilities, actions.count, fitter)]
+    encoder = behaviour.encoder
+    if not factory.pictures:
+        encoder = factory.fixed_encoder(normalise=True)
+        encoder.observe(steps.observations)
+    if isinstance(actions, Choices) and by_weights:
+        return [
+            DoublyRobust(
+                steps, encoder.served(steps.observations), behaviour.probabilities(steps), actions.count, fitter
+            )
+        ]
+    methods: list[Method] = []
+    # A replay would have to predict each next picture.
+    if not factory.pictures or is_one_decision(episodes):
+        methods.append(Replaying(steps, encoder, factory.history, models, fitter))
+    if isinstance(actions, Choices):
+        methods.append(Weighting(steps, behaviour.probabilities(steps), factory.config.gamma))
+    if not methods:
+        raise CannotTell(
+            "A log cannot show which pictures other actions would have led to. Try this version in a canary instead."
+        )
+    return methods
 
 
 def boldest_supported(method: Method, policies: Sequence[Policy]) -> int:

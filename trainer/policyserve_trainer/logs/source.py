@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
@@ -26,6 +25,7 @@ from policyserve_trainer.logs.selection import boldest_supported, is_one_decisio
 from policyserve_trainer.state import State, Stateful, under, within
 
 _VALIDATION_SHARE, _UPDATES_PER_CHECK = 0.2, 50
+_CHECKED_EPISODES, _CHECKED_PICTURES = 4096, 512
 _CHOOSING_MODELS, _JUDGING_MODELS = 3, 5
 # From the policy that keeps closest to the log to the boldest. DDPG trains at each in turn, and then at `imitation`.
 _CAUTIONS = (1000.0, 0.1, 0.02, 0.0)
@@ -76,6 +76,9 @@ class ExperienceSource(Stateful):
         self._caution = _CAUTIONS[0] * self._is_cautious
         self._kept: State = {}
         """The weights at the end of each earlier stage, or those with the least error."""
+        self._fitted: tuple[object, Behaviour] | None = None
+        checked = self._validation[: _CHECKED_PICTURES if agent.encoder.learns else _CHECKED_EPISODES]
+        self._checked = Steps(checked, factory.history) if checked else None
         self.least_error = math.inf
         # Release 0.1.0 held out other episodes.
         self.is_held_out_unseen = not start or start["format"] > 1
@@ -88,24 +91,22 @@ class ExperienceSource(Stateful):
         super().restore(state)
         self._kept = within(state, "kept")
 
-    # These two read the encoder, which a resumed job restores after it has been built.
+    def _behaviour(self, agent: Agent) -> Behaviour:
+        """It reads the encoder, which a resumed job restores late, and which may change with every update."""
+        features = (agent, agent.critic.network.steps) if agent.encoder.learns else None
+        if self._fitted is None or self._fitted[0] != features:
+            # It is not to be interrupted, because a stop needs it too.
+            fitter = Fitter(self._factory.config, self._factory.generator("behaviour"), self._control.alive)
+            steps = Steps(self._training, self._factory.history)
+            self._fitted = features, Behaviour(steps, agent.encoder, self._factory.actions, fitter)
+            if self._discrete and features is None:
+                self._mask_unsupported(ChoiceSupport(self._fitted[1].network, 0))
+        return self._fitted[1]
 
-    @cached_property
-    def _behaviour(self) -> Behaviour:
-        # It is not to be interrupted, because a stop needs it too.
-        fitter = Fitter(self._factory.config, self._factory.generator("behaviour"), self._control.alive)
-        steps = Steps(self._training, self._factory.history)
-        behaviour = Behaviour(steps, self._agent.encoder, self._factory.actions, fitter)
-        if self._discrete:
-            self._mask_unsupported(ChoiceSupport(behaviour.network, 0))
-        return behaviour
-
-    @cached_property
-    def held_out(self) -> HeldOut | None:
-        if not self._validation:
+    def held_out(self, agent: Agent) -> HeldOut | None:
+        if (steps := self._checked) is None:
             return None
-        steps = Steps(self._validation[:4096], self._factory.history)
-        return HeldOut(self._agent.encoder.target(steps.observations), steps.actions, steps.rewards)
+        return HeldOut(agent.encoder.served(steps.observations), steps.actions, steps.rewards)
 
     def _mask_unsupported(self, support: ChoiceSupport) -> None:
         """The value of an action that the log lacks is never fitted, and its error would reach every earlier step."""
@@ -117,15 +118,16 @@ class ExperienceSource(Stateful):
             narrowed = replay.next_masks[steps] & support.holds(logits)
             replay.next_masks[steps] = np.where(narrowed.any(axis=1, keepdims=True), narrowed, replay.next_masks[steps])
 
-    @property
-    def support(self) -> Support:
-        behaviour = self._behaviour
+    def support(self, agent: Agent) -> Support:
+        behaviour = self._behaviour(agent)
         return ChoiceSupport(behaviour.network, self._caution) if self._discrete else behaviour.range_support
 
     def advance(self, step: int) -> bool:
         agent, start = self._agent, 0
-        if self._discrete and self.support and self.held_out and step % _UPDATES_PER_CHECK == 0:
-            self._keep_if_best(self.held_out)
+        if self._discrete and not agent.encoder.learns:
+            self._behaviour(agent)
+        if step % _UPDATES_PER_CHECK == 0:
+            self._keep_if_best()
         for stage, (share, agent.imitation) in enumerate(self._stages):
             if step < (end := math.ceil(share * self._steps)):
                 break
@@ -137,24 +139,25 @@ class ExperienceSource(Stateful):
             network.anneal((step - start) / (end - start))
         return True
 
-    def _keep_if_best(self, held_out: HeldOut) -> None:
-        if (error := self._agent.critic.error(held_out)) < self.least_error:
+    def _keep_if_best(self) -> None:
+        if (held_out := self.held_out(self._agent)) and (
+            error := self._agent.critic.error(held_out)
+        ) < self.least_error:
             self.least_error, self._kept = error, under("best", copy_weights(self._agent))
 
     def cut_episode(self) -> None:
         """A log is always between episodes."""
 
-    def settling_replay(self, policy: Policy, step: int, most_steps: int) -> Replay:
+    def settling_replay(self, policy: Policy, step: int, most_steps: int, most_kept: int) -> Replay:
         return self.replay
 
     def conclude(self, export: Callable[[Agent], Policy]) -> tuple[Agent, Estimate]:
         """Choose a policy on the episodes that it learned from, and judge it on the others."""
         factory = self._factory
         fitter = Fitter(factory.config, factory.generator("verdict"), self._control.check_in)
-        if self.held_out:
-            self._keep_if_best(self.held_out)
+        self._keep_if_best()
         earlier = [within(self._kept, str(stage)) for stage in range(len(self._stages) - 1)]
-        last = factory.agent(within(self._kept, "best")) if self.held_out else self._agent
+        last = factory.agent(within(self._kept, "best")) if self._validation else self._agent
         agents = [*(factory.agent(weights) for weights in earlier if weights), last]
         cautions = _CAUTIONS if self._discrete and self._is_cautious else [0.0]
         candidates, policies, chosen = [(agent, caution) for agent in agents for caution in cautions], [], 0
@@ -166,10 +169,10 @@ class ExperienceSource(Stateful):
                     "This version goes on from weights that may have learned from the episodes which would judge it. "
                     "Train a new job without init_from."
                 )
-            judging = methods_for(self._held_out, factory, self._behaviour, _JUDGING_MODELS, fitter)
+            judging = methods_for(self._held_out, factory, self._behaviour(last), _JUDGING_MODELS, fitter)
             if len(policies) > 1:
                 episodes = self._validation or self._training
-                choosing = methods_for(episodes, factory, self._behaviour, _CHOOSING_MODELS, fitter)[0]
+                choosing = methods_for(episodes, factory, self._behaviour(last), _CHOOSING_MODELS, fitter)[0]
                 chosen = boldest_supported(choosing, policies)
             estimate = judge(judging, policies[chosen], self._logged)
         except CannotTell as cause:

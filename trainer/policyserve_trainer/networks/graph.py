@@ -14,12 +14,15 @@ class Graph(graph.Graph):
     def linear(self, value: str, layer: Layer) -> str:
         return self.op("Gemm", value, layer.weight.astype(np.float32), layer.bias.astype(np.float32))
 
+    def hidden_layer(self, value: str, layer: Layer, layer_norm: bool) -> str:
+        value = self.linear(value, layer)
+        if layer_norm:
+            value = self.op("LayerNormalization", value, np.ones_like(layer.bias), epsilon=NORM_EPSILON)
+        return self.op("Relu", value)
+
     def hidden(self, value: str, network: Mlp) -> str:
         for layer in network.layers[:-1]:
-            value = self.linear(value, layer)
-            if network.layer_norm:
-                value = self.op("LayerNormalization", value, np.ones_like(layer.bias), epsilon=NORM_EPSILON)
-            value = self.op("Relu", value)
+            value = self.hidden_layer(value, layer, network.layer_norm)
         return value
 
     def network(self, value: str, network: Mlp) -> str:

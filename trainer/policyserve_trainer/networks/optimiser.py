@@ -17,6 +17,13 @@ _NEGLIGIBLE = 1e-30
 _STEPS_PER_AVERAGING = 4
 
 
+def share_of_average(averaging: float, steps: int) -> float:
+    """How far the average moves to the weights after this step. Most steps are skipped, to save time."""
+    if not averaging or steps % _STEPS_PER_AVERAGING:
+        return 0.0
+    return _STEPS_PER_AVERAGING / (_STEPS_PER_AVERAGING + averaging * steps)
+
+
 class Network(Stateful):
     """A network, its optimiser, its target copy, and the average of its recent weights that versions get."""
 
@@ -54,8 +61,7 @@ class Network(Stateful):
             self._config.adam_epsilon * correction,
             self._weight_decay,
         )
-        if self._averaging and self.steps % _STEPS_PER_AVERAGING == 0:
-            share = _STEPS_PER_AVERAGING / (_STEPS_PER_AVERAGING + self._averaging * self.steps)
+        if share := share_of_average(self._averaging, self.steps):
             _blend(self.average.parameters, self.online.parameters, share)
 
     def move_target(self) -> None:

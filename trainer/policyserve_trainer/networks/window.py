@@ -39,8 +39,10 @@ class Window(FixedEncoder):
     def __call__(self, rows: Array) -> Array:
         width, slots = self._history.width, self._history.by_slot(rows)
         now, present = rows[:, None, :width], slots[..., -1:].astype(np.float32)
-        frames = np.concatenate([now, np.where(present, slots[..., :width], now)], axis=1)
-        features = self.normaliser(frames.reshape(-1, width)).reshape(*frames.shape[:2], -1)
+        features = np.zeros((len(rows), slots.shape[1] + 1, self.normaliser.features), np.float32)
+        if features.size:
+            frames = np.concatenate([now, np.where(present, slots[..., :width], now)], axis=1)
+            features = self.normaliser(frames.reshape(-1, width)).reshape(features.shape)
         changes = ((features[:, :-1] - features[:, 1:]) * self.gain).clip(-CLIP, CLIP)
         actions = slots[..., width:-1] == self._choices if len(self._choices) else slots[..., width:-1]
         earlier = np.concatenate([changes, actions, present], axis=2, dtype=np.float32) * present

@@ -36,7 +36,7 @@ def settle(run: Run, agent: Agent, most_steps: int, effort: Effort, paired_test:
     """`most_steps` is what it may gather from the environment."""
     with run.doing("settling"):
         policy = run.export(agent)
-        replay = run.source.settling_replay(policy, run.step, most_steps)
+        replay = run.source.settling_replay(policy, run.step, most_steps, effort.steps)
         rng = run.factory.generator("settling updates", run.updates)
         settler = Settler(run.factory, agent, replay, rng, run.control.check_in)
     if _improves(run):
@@ -47,7 +47,9 @@ def settle(run: Run, agent: Agent, most_steps: int, effort: Effort, paired_test:
             if scores := paired_test(candidate, policy):
                 return Settled(improved, candidate, scores)
     with run.doing("settling"):
-        return Settled(agent, run.export(agent, settler.evaluate(policy, effort, run.source.held_out), replay), None)
+        return Settled(
+            agent, run.export(agent, settler.evaluate(policy, effort, run.source.held_out(agent)), replay), None
+        )
 
 
 def _improves(run: Run) -> bool:
@@ -63,7 +65,7 @@ def paired_scores(run: Run, judging: Judging, candidate: Policy, policy: Policy,
 
 def finish(run: Run) -> Generator[Checkpoint, None, Outcome]:
     """Choose the best policy on fresh seeds, settle it, and test it on other seeds."""
-    effort = Effort.after(run.updates, run.agent, run.factory.config.settle_updates)
+    effort = Effort.after(run.updates, run.agent, run.factory)
     if (judging := run.judging) is None:
         assert isinstance(run.source, ExperienceSource)
         with run.doing("evaluating"):

@@ -1,6 +1,7 @@
 """The parts of one training run, and the state that a snapshot keeps."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol, get_args
@@ -26,6 +27,8 @@ from policyserve_trainer.training.evaluation import Evaluator, report
 from policyserve_trainer.training.events import Progress
 from policyserve_trainer.training.schedule import Schedule
 
+_MOST_STORED_PIXELS = 2**21
+
 
 class Source(Protocol):
     """Where transitions come from: an environment, or a log."""
@@ -43,14 +46,12 @@ class Source(Protocol):
 
     def cut_episode(self) -> None: ...
 
-    def settling_replay(self, policy: Policy, step: int, most_steps: int) -> Replay:
+    def settling_replay(self, policy: Policy, step: int, most_steps: int, most_kept: int) -> Replay:
         """The experience that this policy's returns are fitted to."""
 
-    @property
-    def support(self) -> Support | None: ...
+    def support(self, agent: Agent) -> Support | None: ...
 
-    @property
-    def held_out(self) -> HeldOut | None: ...
+    def held_out(self, agent: Agent) -> HeldOut | None: ...
 
 
 class Plan(NamedTuple):
@@ -140,7 +141,9 @@ class Run(Stateful):
     def export(self, agent: Agent, settled: Critic | None = None, replay: Replay | None = None) -> ExportedPolicy:
         """`replay` is what a settled critic was fitted to."""
         source = self.source
-        file = self.factory.export(agent, replay or source.replay, settled, source.support, source.clock.deadline)
+        file = self.factory.export(
+            agent, replay or source.replay, settled, source.support(agent), source.clock.deadline
+        )
         return ExportedPolicy(file)
 
     def checkpoint(
@@ -154,7 +157,8 @@ class Run(Stateful):
     ) -> Checkpoint:
         """`played` shows how well the policy predicts its returns, and `scores` how good it is."""
         evaluation = report(policy, scores, played) if played else None
-        episode = played[0].pack() if played else None
+        most_steps = _MOST_STORED_PIXELS // self.factory.observations.width if self.factory.pictures else sys.maxsize
+        episode = played[0].part(0, max(most_steps, 1)).pack() if played else None
         shape = self.factory.config.model_dump(include=ARCHITECTURE) | {"history": self.factory.history_length}
         weights = archive.pack(copy_weights(agent) | shape)
         return Checkpoint(self.step, policy.file, policy.metadata, weights, episode, evaluation, estimate, standing)

@@ -37,23 +37,34 @@ _IMPROVEMENTS, _UPDATES_PER_PULL = 8, 8
 # Longer sums of rewards carry values back sooner, and shorter ones are less noisy.
 _MOST_SUMMED_STEPS, _SUMS_PER_HORIZON = 16, 3
 
-Chooser: TypeAlias = Callable[[Array, Array], Array]
-"""From raw observations and their masks to encoded actions."""
+_MOST_STEPS, _MOST_PIXELS, _MOST_PIXELS_AT_A_STOP = 150_000, 2**28, 2**23
+
+Chooser: TypeAlias = Callable[[Array], Array]
+"""From steps of the replay to the encoded actions that would follow them."""
+
+
+def most_steps(factory: Factory, pixels: int = _MOST_PIXELS) -> int:
+    return min(pixels // factory.observations.width, _MOST_STEPS) if factory.pictures else _MOST_STEPS
 
 
 class Effort(NamedTuple):
     updates: int
+    steps: int
+    """The most that it gathers, and the most that it takes from training."""
     seconds: float = math.inf
     """Only a stop sets this, because a finished job's result must not depend on the machine's load."""
 
     @classmethod
-    def after(cls, trained_updates: int, agent: Agent, asked: int | None) -> Self:
+    def after(cls, trained_updates: int, agent: Agent, factory: Factory, seconds: float = math.inf) -> Self:
         """As many updates as take a few seconds, or less time than training did."""
         affordable = int(_USUAL_UPDATES * min(_USUAL_PARAMETERS / len(agent.critic.network.online.parameters), 1))
-        return cls(asked or min(max(affordable, trained_updates // 2, 1), _MOST_UPDATES))
+        updates = factory.config.settle_updates or min(max(affordable, trained_updates // 2, 1), _MOST_UPDATES)
+        return cls(
+            updates, most_steps(factory, _MOST_PIXELS if seconds == math.inf else _MOST_PIXELS_AT_A_STOP), seconds
+        )
 
     def share(self, share: float) -> "Effort":
-        return Effort(math.ceil(share * self.updates), share * self.seconds)
+        return Effort(math.ceil(share * self.updates), self.steps, share * self.seconds)
 
 
 class Settler:
@@ -62,8 +73,11 @@ class Settler:
     def __init__(
         self, factory: Factory, agent: Agent, replay: Replay, rng: np.random.Generator, check_in: CheckIn
     ) -> None:
-        self._factory, self._agent, self._encoder = factory, agent, agent.encoder
-        self._replay, self._rng, self._check_in = replay, rng, check_in
+        self._factory, self._agent, self._rng, self._check_in = factory, agent, rng, check_in
+        self._raw, self._replay, self._features = replay, replay, agent.encoder.served
+        if agent.encoder.learns:
+            # The encoder stays as it is, so each picture needs to pass through it only once.
+            self._replay, self._features = replay.encoded(self._encode), lambda features: features
         self._config = config = factory.config.model_copy(update=_OVERRIDES)
         self._critic = Critic(agent.encoder.features, factory.actions, config, rng)
         self._critic.network.load(agent.critic.network.average.parameters)
@@ -72,12 +86,17 @@ class Settler:
         horizon = min(episode_length, 1 / max(1 - config.gamma, 1e-9))
         self._n_step = min(max(round(horizon / _SUMS_PER_HORIZON), 1), _MOST_SUMMED_STEPS)
 
+    def _encode(self, rows: Array) -> Array:
+        self._check_in()
+        return self._agent.encoder.served(rows)
+
     def improve(self, effort: Effort) -> Agent:
         """For discrete actions: policy iteration, which ends with one network that both acts and predicts."""
-        critic = self._critic
+        critic, replay = self._critic, self._replay
 
-        def greedy(rows: Array, masks: Array) -> Array:
-            return critic.best_action(critic.for_each_action(self._encoder.served(rows)), masks)[:, None]
+        def greedy(steps: Array) -> Array:
+            predictions = critic.for_each_action(self._features(replay.next_observations(steps)))
+            return critic.best_action(predictions, replay.next_masks[steps])[:, None]
 
         self._fit(greedy, _IMPROVEMENTS, effort, None)
         improved = self._factory.agent(copy_weights(self._agent))
@@ -88,7 +107,8 @@ class Settler:
     def evaluate(self, policy: Policy, effort: Effort, held_out: HeldOut | None) -> Critic:
         """The returns of a policy that stays as it is. It stops where `held_out` is fitted best."""
 
-        def frozen(rows: Array, masks: Array) -> Array:
+        def frozen(steps: Array) -> Array:
+            rows, masks = self._raw.next_observations(steps), self._raw.next_masks[steps]
             return policy.actions.encode(policy.act(policy.feeds(rows, masks if masks.size else None)))
 
         self._fit(frozen, 1, effort, held_out)
@@ -96,7 +116,7 @@ class Settler:
 
     def _fit(self, choose: Chooser, rounds: int, effort: Effort, held_out: HeldOut | None) -> None:
         """`choose` is asked again at the start of each round."""
-        critic, encoder, replay = self._critic, self._encoder, self._replay
+        critic, features, replay = self._critic, self._features, self._replay
         least_error, best, started, followed = math.inf, critic.state(), time.monotonic(), 0
         for update in range(effort.updates):
             self._check_in()
@@ -107,8 +127,8 @@ class Settler:
             # Plain quantile regression never stops jittering, so the step size has to end at zero.
             critic.network.anneal(progress)
             batch = replay.sample(self._rng, _BATCH, self._n_step, self._config.gamma)
-            following = critic.target(encoder.served(batch.next_observations), next_actions.take(batch.last_steps, 0))
-            critic.fit(encoder.served(batch.observations), batch, following)
+            following = critic.target(features(batch.next_observations), next_actions.take(batch.last_steps, 0))
+            critic.fit(features(batch.observations), batch, following)
             critic.move_target()
             if critic.heads > 1 and update % _UPDATES_PER_PULL == 0:
                 critic.pull_heads_together(_UPDATES_PER_PULL)
@@ -124,6 +144,6 @@ class Settler:
         next_actions = np.empty_like(taken)
         for steps in np.split(np.arange(replay.size), range(_BATCH, replay.size, _BATCH)):
             self._check_in()
-            next_actions[steps] = choose(replay.next_observations(steps), replay.next_masks[steps])
+            next_actions[steps] = choose(steps)
         flags[:] = flags & LAST | EXPLORED * (taken != np.roll(next_actions, 1, axis=0)).any(axis=1)
         return next_actions

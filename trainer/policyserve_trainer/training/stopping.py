@@ -64,8 +64,7 @@ def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
 def _settle(run: Run, agent: Agent, paired_test: PairedTest) -> Settled:
     """From what training has gathered. The clock ends it, so the stop's deadline need not."""
     run.control.allow(math.inf)
-    updates = Effort.after(run.updates, agent, run.factory.config.settle_updates).updates
-    return settle(run, agent, 0, Effort(updates, _SETTLING_SECONDS), paired_test)
+    return settle(run, agent, 0, Effort.after(run.updates, agent, run.factory, _SETTLING_SECONDS), paired_test)
 
 
 def _within(run: Run, seconds: float, episodes: Iterator[Episode]) -> list[Episode]:

@@ -61,9 +61,17 @@ class RayLauncher:
         spec, given = claim.spec, claim.spec.hyperparameters.model_dump(exclude_none=True)
         context = Context(spec.preset, spec.algorithm or "ddpg", 1, False, usable_cores())
         threads = Hyperparameters.resolve(context, given).threads
-        spec.hyperparameters = spec.hyperparameters.model_copy(update={"threads": threads})
+        gpus = int(given.get("device", "cpu") != "cpu")
+        if gpus > self._ray.cluster_resources().get("GPU", 0):
+            raise InvalidInput('hyperparameters.device: no node of the Ray cluster has a GPU, so set it to "cpu"')
+        # Ray shows a task only the GPU that it was given.
+        placed = {"threads": threads, "device": "cuda" if gpus else "cpu"}
+        spec.hyperparameters = spec.hyperparameters.model_copy(update=placed)
         task = self._task.options(
-            name=f"policyserve job {claim.lease.job}", num_cpus=threads, memory=self._settings.max_job_memory
+            name=f"policyserve job {claim.lease.job}",
+            num_cpus=threads,
+            num_gpus=gpus,
+            memory=self._settings.max_job_memory,
         )
         return _Task(self._ray, task.remote(claim, self._settings, self._sources()))
 

@@ -1,0 +1,47 @@
+import base64
+import io
+
+import pytest
+from PIL import Image
+
+from tests.support.environments import Spot
+from tests.support.service import QUICK
+
+PIXELS = Spot().reset(seed=0)[0]
+
+
+def file_of(image, kind="PNG", **options):
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return base64.b64encode(file.getvalue()).decode()
+
+
+@pytest.fixture(scope="module")
+def path(service):
+    service.train(env="Spot-v0", model="spot", steps=90, hyperparameters=QUICK, evaluation={"episodes": 2})
+    return "/v1/models/spot/quantiles"
+
+
+def test_lists_and_files_of_a_picture_give_the_same_answer(api, path):
+    image = Image.fromarray(PIXELS)
+    jpeg = file_of(image, "JPEG", quality=100, subsampling=0)
+    forms = [PIXELS.tolist(), file_of(image), file_of(image.convert("RGBA")), f"data:image/png;base64,{file_of(image)}"]
+    *exact, lossy = api.post(path, {"observations": [*forms, jpeg]})["results"]
+    assert all(result == exact[0] for result in exact)
+    assert api.post(path, {"observation": forms[1]})["distributions"] == exact[0]["distributions"]
+    assert lossy["distributions"][0]["mean"] == pytest.approx(exact[0]["distributions"][0]["mean"], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (file_of(Image.new("L", (4000, 3000))), "24 pixels high and 24 wide, got one of 3000 by 4000"),
+        (file_of(Image.new("I;16", (24, 24))), "16-bit"),
+        (file_of(Image.fromarray(PIXELS), "BMP"), "neither"),
+        (file_of(Image.fromarray(PIXELS))[:200], "neither"),
+        ("é", "neither"),
+    ],
+    ids=["size", "depth", "format", "cut", "text"],
+)
+def test_a_file_that_does_not_fit_is_refused(service, path, text, words):
+    assert words in service.post(path, {"observation": text}, status=422)["detail"]

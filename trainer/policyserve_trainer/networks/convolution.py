@@ -1,0 +1,153 @@
+"""The encoder for pictures: ordinary torch modules, trained by autograd on the CPU or a GPU."""
+
+import copy
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import nn
+
+from policyserve.encoding.history import History
+from policyserve.encoding.observations import Leaf
+from policyserve.errors import InvalidInput
+from policyserve.schema.hyperparameters import Hyperparameters
+from policyserve.schema.spaces import Array
+from policyserve_trainer.networks.encoders import Encoder
+from policyserve_trainer.networks.graph import Graph
+from policyserve_trainer.networks.optimiser import share_of_average
+from policyserve_trainer.networks.towers import Tower
+from policyserve_trainer.state import State, Stateful, under, within
+
+_ROWS_AT_ONCE = 256
+_MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+def find_device(name: str) -> torch.device:
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
+        cause = f"has {count} CUDA GPUs" if torch.backends.cuda.is_built() else "has a build of torch without CUDA"  # type: ignore[no-untyped-call]
+        raise InvalidInput(f'hyperparameters.device is {name}, but the trainer {cause}: set it to "cpu"')
+    return device
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+class Convolutional(Stateful):
+    """Each picture passes through a tower of its own. `others` encodes the rest of the observation and the history."""
+
+    learns = True
+
+    def __init__(self, history: History, others: Encoder, config: Hyperparameters, rng: np.random.Generator) -> None:
+        self._history, self._others, self._config = history, others, config
+        self._leaves: list[Leaf] = history.observations.pictures
+        self._device = find_device(config.device)
+        self._halves = _has_bfloat16(self._device)
+        towers = [Tower(leaf, history.slots + 1, config.layer_norm, rng) for leaf in self._leaves]
+        self.features = others.features + sum(tower.features for tower in towers)
+        self._online = nn.ModuleList(towers).to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._target = copy.deepcopy(self._online).requires_grad_(False)
+        self._average = copy.deepcopy(self._target) if config.averaging else self._online
+        self._adam = torch.optim.Adam(
+            self._online.parameters(), config.learning_rate, eps=config.adam_epsilon, fused=True
+        )
+        self._steps, self._peaks = 0, np.zeros(len(towers))
+        """The largest value that each picture has shown. It stands for 1, be it 255 or a grid's highest code."""
+
+    def observe(self, rows: Array) -> None:
+        self._others.observe(rows)
+        for index, leaf in enumerate(self._leaves):
+            pixels = rows[:, self._history.observations.columns[leaf.name]]
+            self._peaks[index] = max(self._peaks[index], float(pixels.max()), -float(pixels.min()))
+
+    def _run(self, towers: nn.ModuleList, rows: Array) -> torch.Tensor:
+        history, parts = self._history, []
+        for tower, leaf, peak in zip(towers, self._leaves, self._peaks, strict=True):
+            columns = history.observations.columns[leaf.name]
+            frames = np.concatenate([rows[:, None, columns], history.by_slot(rows)[:, :, columns]], axis=1)
+            with torch.autocast(self._device.type, torch.bfloat16, enabled=self._halves and len(rows) > 1):
+                parts.append(tower(torch.from_numpy(frames).to(self._device), 1 / (peak or 1)).float())
+        return torch.cat(parts, dim=1)
+
+    def _joined(self, rows: Array, seen: torch.Tensor) -> Array:
+        return np.concatenate([self._others(rows), seen.detach().cpu().numpy()], axis=1)
+
+    def __call__(self, rows: Array) -> Array:
+        self._last = self._run(self._online, rows)
+        return self._joined(rows, self._last)
+
+    def target(self, rows: Array) -> Array:
+        return self._joined(rows, self._run(self._target, rows))
+
+    def served(self, rows: Array) -> Array:
+        with torch.no_grad():
+            parts = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+            return np.concatenate([self._joined(part, self._run(self._average, part)) for part in parts])
+
+    def descend(self, gradient: Callable[[], Array]) -> None:
+        self._adam.zero_grad()
+        self._last.backward(torch.from_numpy(gradient()[:, self._others.features :]).to(self._device))  # type: ignore[no-untyped-call]
+        self._adam.step()
+        self._steps += 1
+        if self._steps % self._config.target_every == 0:
+            self._blend(self._target, self._config.tau)
+        if share := share_of_average(self._config.averaging, self._steps):
+            self._blend(self._average, share)
+
+    def _blend(self, towers: nn.ModuleList, share: float) -> None:
+        for trailing, online in zip(towers.parameters(), self._online.parameters(), strict=True):
+            trailing.lerp_(online.detach(), share)
+
+    def export(self, graph: Graph) -> str:
+        history, parts = self._history, [self._others.export(graph)] if self._others.features else []
+        for tower, leaf, peak in zip(self._average, self._leaves, self._peaks, strict=True):
+            frames = graph.cast(graph.reshape(leaf.name, 1, leaf.size), leaf.dtype, history.dtype)
+            if history.slots:
+                columns, slots = (
+                    history.observations.columns[leaf.name],
+                    graph.reshape("memory", history.slots, history.slot_size),
+                )
+                frames = graph.op("Concat", frames, graph.slice(slots, columns.start, columns.stop, axis=2), axis=1)
+            parts.append(tower.export(graph, graph.cast(frames, history.dtype, np.float32), 1 / (peak or 1)))
+        return graph.op("Concat", *parts, axis=1)
+
+    def weights(self) -> State:
+        return (
+            under("others", self._others.weights()) | under("towers", _arrays(self._average)) | {"peaks": self._peaks}
+        )
+
+    def load(self, weights: State) -> None:
+        self._others.load(within(weights, "others"))
+        self._peaks[:] = weights["peaks"]
+        for towers in (self._online, self._target, self._average):
+            _fill(towers, within(weights, "towers"))
+
+    def state(self) -> State:
+        state = self.weights() | under("online", _arrays(self._online)) | under("target", _arrays(self._target))
+        for name, parameter in self._online.named_parameters():
+            state |= {
+                f"{key}.{name}": self._adam.state[parameter][key].cpu().numpy() for key in _MOMENTS if self._steps
+            }
+        return state | {"steps": self._steps}
+
+    def restore(self, state: State) -> None:
+        self.load(state)
+        _fill(self._online, within(state, "online"))
+        _fill(self._target, within(state, "target"))
+        self._steps = state["steps"]
+        for name, parameter in self._online.named_parameters() if self._steps else ():
+            # Fused Adam reads each moment as it lies in memory, so that has to be in the parameter's own layout.
+            moments = {key: torch.empty_like(parameter).copy_(torch.tensor(state[f"{key}.{name}"])) for key in _MOMENTS}
+            self._adam.state[parameter] = moments | {"step": torch.tensor(float(self._steps), device=self._device)}
+
+
+def _arrays(towers: nn.ModuleList) -> State:
+    return {name: tensor.cpu().numpy() for name, tensor in towers.state_dict().items()}
+
+
+def _fill(towers: nn.ModuleList, arrays: State) -> None:
+    towers.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
