@@ -19,6 +19,7 @@ x-replica: &replica
     <<: *registry
     POLICYSERVE_TOKEN: ${POLICYSERVE_TOKEN:?}
     POLICYSERVE_QUERY_TOKEN: ${POLICYSERVE_QUERY_TOKEN:-}
+    POLICYSERVE_RECORD_TOKEN: ${POLICYSERVE_RECORD_TOKEN:-}
 
 services:
   postgres:

@@ -19,7 +19,7 @@ def main(service: str | None = None, parent: str | None = None) -> int:
     # Jobs inherit this, so queries come first.
     os.nice(_NICENESS)
     # Environments are the operator's code, but their tracebacks are readable over the API.
-    for name in ("POLICYSERVE_TOKEN", "POLICYSERVE_QUERY_TOKEN"):
+    for name in ("POLICYSERVE_TOKEN", "POLICYSERVE_QUERY_TOKEN", "POLICYSERVE_RECORD_TOKEN"):
         os.environ.pop(name, None)
     # These are read at import. A job raises torch's count to its own `threads`.
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"

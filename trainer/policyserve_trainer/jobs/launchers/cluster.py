@@ -35,8 +35,8 @@ class RayLauncher:
         self.slots = settings.max_jobs or _DEFAULT_SLOTS
         self._ray: Any = ray
         self._catalogue = catalogue
-        shared = {"token": None, "query_token": None, "max_job_memory": settings.max_job_memory or _DEFAULT_MEMORY}
-        self._settings = settings.model_copy(update=shared)
+        secrets, memory = dict.fromkeys(("token", "query_token", "record_token")), settings.max_job_memory
+        self._settings = settings.model_copy(update=secrets | {"max_job_memory": memory or _DEFAULT_MEMORY})
         # The registry decides what is retried, and each job needs a fresh process to import its modules afresh.
         self._task = self._ray.remote(max_retries=0, max_calls=1)(_run_remotely)
         self._require_shared_storage()
