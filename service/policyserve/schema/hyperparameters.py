@@ -139,6 +139,8 @@ class Hyperparameters(Value):
         Count, Presets(_epsilon_steps, {"qrdqn": lambda job, _: job.steps // 10 or 1, "ddpg": 1}, body=1)
     ]
     """Steps over which that chance falls from 1."""
+    await_reward: Annotated[bool, Presets(True, paper=False, earlier=False)]
+    """Keep that chance at 1 until some reward is not zero, since a policy has nothing to go by until then."""
     longest_hold: Annotated[Count, Presets(100, paper=1, body=1)]
     """The most steps for which one random action is held."""
     imitation: Annotated[_Weight, Presets(0.0, from_log={"qrdqn": 6.0, "ddpg": 1.2})]

@@ -5,6 +5,7 @@ from policyserve.encoding.episodes import Episode
 from policyserve.errors import InvalidInput
 from policyserve.policy.file import Checkpoint
 from policyserve.schema.responses import Metric
+from policyserve_trainer.agents.replay import EXPLORED
 from policyserve_trainer.training import archive, loop
 from policyserve_trainer.training.build import Limits
 from policyserve_trainer.training.events import Outcome, Progress, Snapshot
@@ -18,7 +19,7 @@ from tests.support.training import build, train
         ("CartPole-v1", "default", {}),
         ("Pendulum-v1", "default", {"twin": True, "target_noise": 0.2, "actor_every": 2}),
         ("Pendulum-v1", "paper", {}),
-        ("Spot-v0", "default", {"train_every": 16}),
+        ("Spot-v0", "default", {"train_every": 40}),
     ],
 )
 def test_a_run_restored_from_any_snapshot_ends_with_the_same_file(env, preset, given, monkeypatch):
@@ -27,7 +28,7 @@ def test_a_run_restored_from_any_snapshot_ends_with_the_same_file(env, preset, g
         "steps": 1200,
         "preset": preset,
         "hyperparameters": QUICK | {"buffer_size": 500} | given,
-        "evaluation": {"every": 350},
+        "evaluation": {"every": 350, "episodes": 3},
     }
     unbroken = train(env, **spec)
     first, saved = build(env, **spec).run, None
@@ -50,6 +51,14 @@ def test_an_observation_that_is_changed_in_place_is_copied():
     assert batch.observations[:, 0].tolist() == [0, 1, 2, 0, 1, 2]
     assert batch.next_observations[:, 0].tolist() == [1, 2, 3, 1, 2, 3]
     assert Episode.unpack(run.last.episode).observations[:4, 0].tolist() == [0, 1, 2, 3]
+
+
+def test_exploration_stays_random_until_the_first_reward():
+    given = QUICK | {"settle": False, "epsilon_steps": 1, "warmup_steps": 10}
+    replay = train("FrozenLake-v1", steps=1500, hyperparameters=given).run.source.replay
+    first = np.flatnonzero(np.append(replay.rewards, 1))[0]
+    assert first > 50
+    assert (replay.flags[:first] & EXPLORED).all()
 
 
 def test_evaluation_is_capped_without_a_time_limit():

@@ -22,16 +22,21 @@ def random_action(actions: ActionCodec, mask: Array | None, rng: np.random.Gener
 class Explorer(Stateful):
     """Random actions held for a heavy-tailed time (Dabney et al., arXiv 2006.01782), and noise on continuous ones.
 
-    Nothing but the generator outlives an episode.
+    A held action and the noise end with their episode.
     """
-
-    persistent = ("rng",)
 
     def __init__(self, actions: ActionCodec, config: Hyperparameters, rng: np.random.Generator, trained: bool) -> None:
         self._actions, self._config, self.rng = actions, config, rng
         self._trained = trained
         """A policy that starts from trained weights has no use for the random opening."""
+        self.is_waiting, self.opening = config.await_reward, config.warmup_steps
+        """The steps that are all random."""
+        self.persistent = ("rng", *("is_waiting", "opening") * config.await_reward)
         self.start_episode()
+
+    def hear(self, step: int, reward: float) -> None:
+        if self.is_waiting:
+            self.is_waiting, self.opening = reward == 0, max(self.opening, step + 1)
 
     def start_episode(self) -> None:
         self._held, self._hold = np.zeros(1, np.int64), 0
@@ -41,9 +46,9 @@ class Explorer(Stateful):
         config = self._config
         if self._trained:
             return config.epsilon
-        if step < config.warmup_steps:
+        if step < self.opening:
             return 1.0
-        left = max(1 - (step - config.warmup_steps) / config.epsilon_steps, 0)
+        left = max(1 - (step - self.opening) / config.epsilon_steps, 0)
         return config.epsilon + (1 - config.epsilon) * left**2
 
     def choose(self, step: int, greedy: Callable[[], Array], mask: Array | None) -> tuple[Array, bool]:

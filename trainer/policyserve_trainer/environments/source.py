@@ -51,6 +51,7 @@ class EnvironmentSource(Stateful):
         reward, terminated, timed_out = simulator.step(executed[0])
         history = self._factory.history
         self._observe(history.advance(self._seen, chosen[None]) if history.slots else self._seen)
+        self.explorer.hear(step, reward)
         self._score += reward
         self.episode_length += 1
         capped = self.episode_length >= simulator.task.training_cap
