@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import os
 
@@ -15,7 +16,7 @@ expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
 
 # Playwright keeps an event loop running in this thread, so it must be gone before other folders' tests begin.
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     if not EXECUTABLE and not os.environ.get("CI"):
         pytest.skip(MISSING)
@@ -23,7 +24,7 @@ def browser():
         yield running
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def shared_tab(browser, service):
     """Loading Plotly takes longer than most tests do, and a change of view within one tab keeps it."""
     with browser.new_context(base_url=service.url) as context:
@@ -39,27 +40,43 @@ def refusals():
     return set()
 
 
-@pytest.fixture
-def page(shared_tab, refusals):
-    """A tab whose test fails on any other console error, and on any uncaught exception. It starts on an empty view."""
-    errors, size = [], shared_tab.viewport_size
+@contextlib.contextmanager
+def watched(tab, refusals):
+    """Fails on any console error that was not provoked, and on any uncaught exception."""
+    errors = []
     listeners = {
         "console": lambda message: errors.append(message.text) if message.type == "error" else None,
         "pageerror": lambda error: errors.append(error.stack),
     }
     for event, listener in listeners.items():
-        shared_tab.on(event, listener)
-    yield shared_tab
+        tab.on(event, listener)
+    yield tab
     for event, listener in listeners.items():
-        shared_tab.remove_listener(event, listener)
-    shared_tab.evaluate("sessionStorage.clear()")
-    shared_tab.goto(EMPTY_VIEW)
-    shared_tab.unroute_all(behavior="ignoreErrors")
-    expect(shared_tab.get_by_text("The dashboard has no such page.")).to_be_visible()
-    shared_tab.set_viewport_size(size)
-    shared_tab.emulate_media(color_scheme="light")
+        tab.remove_listener(event, listener)
     provoked = [f"status of {refusal}" if isinstance(refusal, int) else refusal for refusal in refusals]
     assert [error for error in errors if not any(words in error for words in provoked)] == []
+
+
+@pytest.fixture
+def page(shared_tab, refusals):
+    """The shared tab, on an empty view."""
+    size = shared_tab.viewport_size
+    try:
+        with watched(shared_tab, refusals):
+            yield shared_tab
+    finally:
+        shared_tab.goto(EMPTY_VIEW)
+        shared_tab.unroute_all(behavior="ignoreErrors")
+        shared_tab.get_by_text("The dashboard has no such page.").wait_for()
+        shared_tab.set_viewport_size(size)
+        shared_tab.emulate_media(color_scheme="light")
+
+
+@pytest.fixture
+def own_page(shared_tab, refusals):
+    """For a test that reloads or leaves the page, which would cost the shared tab its Plotly."""
+    with shared_tab.context.new_page() as tab, watched(tab, refusals):
+        yield tab
 
 
 @pytest.fixture
@@ -86,6 +103,18 @@ def cut_job(service):
     """It has the longest name, misses its target, and earns 1 a step in episodes that are all cut after five."""
     spec = {"env": "Unlimited-v0", "steps": 300, "target_return": 1000, "evaluation": {"max_steps": 5, "every": 100}}
     return service.train(model="cut".ljust(100, "w"), hyperparameters=QUICK, **spec)
+
+
+@pytest.fixture(scope="session")
+def log_job(service):
+    """It learned from a log that holds only the first of two actions."""
+    model = "dashboard-log"
+    observations, actions = {"type": "box", "low": [0], "high": [1]}, {"type": "discrete", "n": 2}
+    service.post("/v1/models", {"name": model, "observation_space": observations, "action_space": actions})
+    played = {"observations": [[0]] * 6, "actions": [0] * 5, "terminated": True}
+    episodes = [played | {"id": str(paid), "rewards": [paid] * 5} for paid in range(40)]
+    service.post(f"/v1/models/{model}/experience", {"episodes": episodes})
+    return service.train(source="experience", model=model, steps=50, hyperparameters=QUICK)
 
 
 @pytest.fixture(scope="session")

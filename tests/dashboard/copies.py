@@ -16,6 +16,7 @@ def copy_versions(service, source, name, versions):
             return dict(connection.execute(table.select().filter_by(**key)).mappings().one())
 
         connection.execute(tables.models.insert().values(row(tables.models, name=source) | {"name": name}))
+        connection.execute(tables.ledgers.insert().values(model=name))
         for number, changes in enumerate(versions, 1):
             origin = changes.get("source", source)
             key = {"model": origin, "version": row(tables.models, name=origin)["latest_version"]}

@@ -134,4 +134,6 @@ export async function access() {
 export const nullIfMissing = (error) => (error.status === 404 ? null : Promise.reject(error));
 
 export const modelPath = (name) => `models/${encodeURIComponent(name)}`;
+export const aliasPath = (name, alias) => `${modelPath(name)}/aliases/${encodeURIComponent(alias)}`;
+export const canaryPath = (name, alias) => `${aliasPath(name, alias)}/canary`;
 export const versionPath = (name, selector) => `${modelPath(name)}/versions/${encodeURIComponent(selector)}`;

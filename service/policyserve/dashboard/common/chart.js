@@ -13,6 +13,11 @@ export function faded(colour, opacity) {
 
 export const verticalLine = (x, line) => ({ type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line });
 
+export function horizontalLine(y, color, text = "") {
+  const label = { text, textposition: "start", yanchor: "top", font: { size: 11, color } };
+  return { type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line: { color, width: 1, dash: "dash" }, label };
+}
+
 const keyOf = (trace) => trace.key ?? trace.name;
 
 /** The place in the palette that the id points to, or the next one that is free. */

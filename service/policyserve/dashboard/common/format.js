@@ -56,6 +56,8 @@ export function withError(owner, mean, error = `${mean}_standard_error`) {
 
 export const signed = orNothing((value) => (value > 0 ? "+" : "") + number(value));
 
+export const range = (ends) => ends.map(signed).join(" to ");
+
 export function duration(seconds) {
   if (seconds < 60) return `${seconds.toFixed(1)} s`;
   const minutes = Math.floor(seconds / 60);

@@ -1,5 +1,7 @@
 // Observations and actions in the words that a model's labels give them.
 
+import { isPicture } from "./pictures.js";
+
 const elementsOf = (value) => [value].flat(Infinity);
 
 /** The parts of a space that have labels, each with the name by which the API knows it. */
@@ -16,8 +18,9 @@ export function withLabels(space, value) {
   return space.type === "dict" ? Object.fromEntries(parts) : parts.map(([, part]) => part);
 }
 
-/** Pairs of a name and a text for all that a value holds. `write` formats numbers. */
+/** Pairs of a name and a text for all that a value holds, but for pictures. `write` formats numbers. */
 export function namedValues(space, value, write, path = []) {
+  if (isPicture(space)) return [];
   if (space.spaces) {
     return Object.entries(space.spaces).flatMap(([key, part]) => namedValues(part, value[key], write, [...path, key]));
   }

@@ -6,7 +6,7 @@ import { shorten } from "./format.js";
 
 // The mode bar holds links to Plotly's own site. Its double click goes back to the range of the first data it drew.
 export const CONFIG = { displayModeBar: false, showTips: false, doubleClick: false };
-const LONGEST_NAME = 32;
+const LONGEST_NAME = 40;
 const touchScreen = matchMedia("(pointer: coarse)");
 let loading = null;
 
@@ -28,7 +28,7 @@ export function palette() {
   const style = getComputedStyle(document.body);
   const read = (name) => style.getPropertyValue(`--${name}`).trim();
   const series = read("series").split(/\s+/);
-  const named = ["surface", "text", "muted", "line", "edge", "good"].map((name) => [name, read(name)]);
+  const named = ["surface", "text", "muted", "line", "edge", "good", "warning"].map((name) => [name, read(name)]);
   return { ...Object.fromEntries(named), font: style.fontFamily, series };
 }
 

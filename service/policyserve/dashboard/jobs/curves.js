@@ -1,7 +1,7 @@
 // The learning curves of one job or of several.
 
 import { getAll } from "../common/api.js";
-import { Chart, faded } from "../common/chart.js";
+import { Chart, faded, horizontalLine } from "../common/chart.js";
 import { card } from "../common/widgets.js";
 import { hasEnded, unitOf } from "./parts.js";
 
@@ -26,12 +26,6 @@ function line(points, clock, measure, colour) {
     line: { color: colour, width: 2 },
     marker: { size: 5 },
   };
-}
-
-function targetLine(y, colours) {
-  const label = { text: "target", textposition: "start", yanchor: "top", font: { size: 11, color: colours.good } };
-  const style = { color: colours.good, width: 1, dash: "dash" };
-  return { type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line: style, label };
 }
 
 export class Curves {
@@ -101,7 +95,7 @@ export class Curves {
       traces: this.#traces(colours),
       x: { title: this.#clock.value === "step" ? units : "Seconds of training", rangemode: "tozero" },
       y: isLoss ? { title: "Loss", type: "log" } : { title: "Return per episode" },
-      shapes: [...targets].map((target) => targetLine(target, colours)),
+      shapes: [...targets].map((target) => horizontalLine(target, colours.good, "target")),
       hovermode: "x unified",
     }));
   }

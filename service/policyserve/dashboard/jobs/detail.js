@@ -2,10 +2,10 @@
 
 import { get, modelPath, nullIfMissing, withQuery } from "../common/api.js";
 import { h, link, show, slot } from "../common/dom.js";
-import { algorithm, count, duration, json, number, time, versionName, withError } from "../common/format.js";
+import { algorithm, count, duration, json, number, range, time, versionName, withError } from "../common/format.js";
 import { keepFresh } from "../common/live.js";
 import { card, facts, heading, hint, notice, row } from "../common/widgets.js";
-import { estimatedReturn, interval, verdictBadge, verdictNotice } from "../models/verdict.js";
+import { estimatedReturn, verdictBadge, verdictNotice } from "../models/verdict.js";
 import { jobButtons } from "./buttons.js";
 import { Curves } from "./curves.js";
 import { hasEnded, missedTarget, pauseFor, progress, stateBadge, unitOf } from "./parts.js";
@@ -13,9 +13,10 @@ import { hasEnded, missedTarget, pauseFor, progress, stateBadge, unitOf } from "
 const WINNER =
   "The best version is the one that won on fresh seeds. Its return may lie below the curve's highest points, " +
   "which are partly luck.";
-const UNSCORED =
-  "No environment scored this job, so none of its versions is called best. " +
-  "To serve one, promote it on the model's page.";
+const UNSCORED = "No environment scored this job, so none of its versions is called best.";
+const BY_HAND = "To serve one, promote it on the model's page.";
+
+const winnerInWords = ({ env, canary }) => (env !== null ? WINNER : [UNSCORED, !canary && ` ${BY_HAND}`]);
 
 const versionLink = ({ model }, version) =>
   link(withQuery("#/distributions", { model, version }), versionName(version));
@@ -41,7 +42,7 @@ function estimates(job, last) {
   return [
     ["Last version", versionLink(job, version)],
     estimate && ["Verdict", verdictBadge(estimate)],
-    estimate?.interval && ["Difference, 95% interval", interval(estimate)],
+    estimate?.interval && ["Difference, 95% interval", range(estimate.interval)],
     estimate?.verdict && ["Estimated return", estimatedReturn(estimate)],
     estimate && ["Logged return", withError(estimate, "logged_return")],
   ];
@@ -68,6 +69,11 @@ function shortfall(job) {
   return notice(`${used} without confirming its target of ${number(job.target_return)} on fresh seeds.`, "warning");
 }
 
+function canaryNotice({ model, state, canary, canary_result: result }) {
+  if (result) return notice([result, " ", link(`#/models/${model}`, "See the model.")], "accent");
+  return state !== "succeeded" && notice(`Only once it succeeds is its result tried as a canary of ${canary.alias}.`);
+}
+
 function failure(job) {
   const traceback = job.traceback && h("details", h("summary", "Traceback"), h("pre", job.traceback));
   const failed = job.state === "failed";
@@ -85,8 +91,10 @@ function settings(job) {
     ["algorithm", algorithm(job.algorithm)],
     ["preset", job.preset],
     job.time_limit && ["time_limit", job.time_limit],
+    ["history", job.history],
     ["seed", job.seed],
     job.init_from && ["init_from", job.init_from],
+    ...listed(job.canary ?? {}, "canary."),
     ...listed(job.evaluation, "evaluation."),
     ...listed(job.hyperparameters),
   ];
@@ -119,8 +127,9 @@ export async function jobView(view) {
     show(
       above,
       heading(row(h("h1", `Job ${job.id}`), stateBadge(job)), jobButtons(job, refresh, leave)),
-      card(null, [], summary(job, results), job.state === "succeeded" && hint(scored ? WINNER : UNSCORED)),
+      card(null, [], summary(job, results), job.state === "succeeded" && hint(winnerInWords(job))),
       last?.estimate && verdictNotice(last.estimate, `v${last.version}`),
+      job.canary && canaryNotice(job),
       missedTarget(job) && shortfall(job),
       job.error && failure(job),
       job.resume_refusal && job.resume_refusal !== job.error && notice(job.resume_refusal, "warning"),

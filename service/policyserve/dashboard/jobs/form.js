@@ -14,6 +14,7 @@ import {
   suggestions,
   textInput,
 } from "../common/widgets.js";
+import { shareInput } from "../models/canary_buttons.js";
 
 const SOURCES = [
   ["environment", "An environment"],
@@ -34,6 +35,12 @@ const TIME_LIMITS = [
   ["cuts", "Cuts a task that goes on"],
 ];
 
+const CANARIES = [
+  ["", "None"],
+  ["never", "Promote it by hand"],
+  ["when_better", "Promote it once better"],
+];
+
 /** A control's name is its place in the request, such as `evaluation.every`. */
 function requestFrom(element) {
   const request = {};
@@ -50,6 +57,18 @@ function periodFields() {
   return fields(
     field("Log from", moment("from"), "Episodes that ended at or after this date or time."),
     field("Log to", moment("to"), "And before this one. Without a zone, both are UTC."),
+  );
+}
+
+function canaryFields() {
+  const terms = [shareInput("canary.share"), textInput({ name: "canary.alias", placeholder: "production" })];
+  const fitTerms = () => terms.forEach((control) => (control.disabled = !promote.value));
+  const promote = select(CANARIES, { name: "canary.promote", onchange: fitTerms });
+  fitTerms();
+  return fields(
+    field("Canary", promote, "Tries the result on a share of live decisions."),
+    field("Share of episodes", terms[0]),
+    field("Of the alias", terms[1]),
   );
 }
 
@@ -77,6 +96,11 @@ function advancedFields() {
         "Time limit",
         select(TIME_LIMITS, { name: "time_limit" }),
         "By default it ends the task if the observation has a clock.",
+      ),
+      field(
+        "History",
+        numberInput({ name: "history", min: 1, placeholder: 1 }),
+        "How many recent observations the policy sees.",
       ),
     ),
     field("Environment arguments", jsonInput({ name: "env_kwargs", placeholder: '{"map_name": "8x8"}' })),
@@ -123,6 +147,7 @@ export async function newJobView({ page, address, signal }) {
       field("Target return", numberInput({ name: "target_return", step: "any" }), "The job ends once it is met."),
       field("Seed", numberInput({ name: "seed", min: 0, placeholder: "random" })),
     ),
+    canaryFields(),
     advancedFields(),
     suggestions("environments", environments),
     suggestions(

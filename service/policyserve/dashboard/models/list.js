@@ -8,7 +8,8 @@ import { badge, card, empty, hint, row, table } from "../common/widgets.js";
 export function serving(model) {
   if (model.serving_version === null) return "nothing";
   const why = "production" in model.aliases ? badge("production", "good") : badge("best", "accent");
-  return row(versionName(model.serving_version), why);
+  const tried = model.canaries.production;
+  return row(versionName(model.serving_version), why, tried && badge(`canary v${tried}`, "accent"));
 }
 
 export function noModels(manages) {
@@ -24,7 +25,7 @@ const COLUMNS = [
   { title: "Serves", help: "What a query to the bare name gets", cell: serving },
   { title: "Latest", cell: (model) => versionName(model.latest_version) },
   { title: "Environment", kind: "secondary", cell: (model) => model.env ?? NOTHING },
-  { title: "Algorithm", kind: "secondary", cell: (model) => algorithm(model.algorithm) },
+  { title: "Trains with", kind: "secondary", cell: (model) => algorithm(model.algorithm) },
   { title: "Observations", kind: "secondary", cell: (model) => shorten(space(model.observation_space), 40) },
   { title: "Actions", kind: "secondary", cell: (model) => shorten(space(model.action_space), 24) },
 ];

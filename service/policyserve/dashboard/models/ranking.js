@@ -1,6 +1,7 @@
 // Why a model's best version is the best, in words, where its score alone does not show that.
 
 import { NOTHING, withError } from "../common/format.js";
+import { isUnsettled } from "../common/settling.js";
 
 const meanOf = ({ evaluation }) => evaluation.mean_return;
 const highestOf = (versions) => versions.toSorted((a, b) => meanOf(b) - meanOf(a))[0];
@@ -9,15 +10,22 @@ const named = ({ version, evaluation }) => `v${version} (${withError(evaluation,
 export class Ranking {
   #best;
   #tasks;
+  #unsettled;
 
   /** `versions` are newest first. */
   constructor(model, versions) {
     this.model = model;
+    this.versionCount = versions.length;
+    this.#unsettled = new Set(versions.filter(isUnsettled).map(({ version }) => version));
     this.scored = versions.filter(({ evaluation }) => evaluation);
     this.#best = this.scored.find(({ version }) => version === model.best_version);
     this.currentTask = (this.#best ?? this.scored[0])?.task;
     this.#tasks = [...new Set(this.scored.map(({ task }) => task).reverse())];
     this.hasSeveralTasks = this.#tasks.length > 1;
+  }
+
+  isSettled(version) {
+    return !this.#unsettled.has(version);
   }
 
   taskName(task) {

@@ -4,10 +4,11 @@ import { download, versionPath, withQuery } from "../common/api.js";
 import { faded } from "../common/chart.js";
 import { actionButton } from "../common/dialogs.js";
 import { h, link } from "../common/dom.js";
-import { count, NOTHING, percent, signed, withError } from "../common/format.js";
+import { count, NOTHING, percent, range, signed, withError } from "../common/format.js";
+import { isUnsettled, predicted, ROUGH_FIGURES, unsettledBadge } from "../common/settling.js";
 import { badge, hint, row, table } from "../common/widgets.js";
 import { promoteButton } from "./promotion.js";
-import { estimatedReturn, interval, verdictBadge, verdictNotice } from "./verdict.js";
+import { estimatedReturn, verdictBadge, verdictNotice } from "./verdict.js";
 
 const MOST_WHISKERS = 60;
 const SHORT_HASH = 8;
@@ -16,21 +17,24 @@ const BOOTSTRAPPED =
   "These figures may therefore look better than they are.";
 
 const isBootstrapped = ({ evaluation }) => evaluation?.calibration.bootstrapped;
-const calibrated = (format, key) => (version) => [
-  format(version.evaluation?.calibration[key]),
-  isBootstrapped(version) && "*",
-];
+const calibrated = (format, key) => (version) => {
+  const figure = version.evaluation?.calibration[key] ?? null;
+  return figure === null ? NOTHING : [predicted(format(figure), version.settled), isBootstrapped(version) && "*"];
+};
 
 const hash = ({ sha256 }) =>
   h("details", { class: "hash" }, h("summary", sha256.slice(0, SHORT_HASH)), h("code", sha256));
 
-function name(model, { version, settled }) {
-  const aliases = Object.keys(model.aliases).filter((alias) => model.aliases[alias] === version);
+function name(model, each) {
+  const { version, imported } = each;
+  const pointingHere = (aliases) => Object.keys(aliases).filter((alias) => aliases[alias] === version);
   return row(
     link(withQuery("#/distributions", { model: model.name, version }), `v${version}`),
-    aliases.map((alias) => badge(alias, "good")),
+    pointingHere(model.aliases).map((alias) => badge(alias, "good")),
+    pointingHere(model.canaries).length > 0 && badge("canary", "accent"),
     model.best_version === version && badge("best", "accent"),
-    settled && badge("settled"),
+    imported && badge("imported"),
+    isUnsettled(each) && unsettledBadge(),
   );
 }
 
@@ -74,7 +78,7 @@ const VERDICT_COLUMN = {
   title: "Verdict",
   help: "Against whatever made the log, with the 95% interval of the difference in return",
   cell: ({ estimate }) =>
-    estimate ? [verdictBadge(estimate), estimate.interval && hint(interval(estimate))] : NOTHING,
+    estimate ? [verdictBadge(estimate), estimate.interval && hint(range(estimate.interval))] : NOTHING,
 };
 
 export function versionsTable(ranking, versions, manages, onChange) {
@@ -86,6 +90,7 @@ export function versionsTable(ranking, versions, manages, onChange) {
       promoteButton(model, version, onChange),
       actionButton("Download", () => save(version)),
     );
+  const jobName = (job) => (manages ? link(`#/jobs/${job}`, `#${job}`) : `#${job}`);
   const judged = versions.find(({ estimate }) => estimate);
   const columns = [
     { title: "Version", cell: (version) => name(model, version) },
@@ -99,9 +104,9 @@ export function versionsTable(ranking, versions, manages, onChange) {
     {
       title: "Job",
       kind: "number secondary",
-      cell: ({ job }) => (manages ? link(`#/jobs/${job}`, `#${job}`) : `#${job}`),
+      cell: ({ job }) => (job === null ? NOTHING : jobName(job)),
     },
-    { title: "Step", kind: "number secondary", cell: ({ step }) => count(step) },
+    { title: "Step", kind: "number secondary", cell: ({ step, imported }) => (imported ? NOTHING : count(step)) },
     { title: "SHA-256", help: "The hash of the served file", cell: hash },
     judged && VERDICT_COLUMN,
     manages && { title: "", kind: "buttons", cell: buttons },
@@ -109,6 +114,7 @@ export function versionsTable(ranking, versions, manages, onChange) {
   return [
     judged && verdictNotice(judged.estimate, `v${judged.version}`),
     table(columns, versions, ({ version }) => version),
+    versions.some((version) => version.evaluation && isUnsettled(version)) && hint(ROUGH_FIGURES),
     versions.some(isBootstrapped) && hint(BOOTSTRAPPED),
   ];
 }
