@@ -1,6 +1,7 @@
 """What the dashboard says about jobs, versions and returns is true, and can be understood."""
 
 import json
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -9,6 +10,7 @@ from tests.dashboard.pages import (
     DISTRIBUTIONS,
     DRIFT,
     EPISODE,
+    actions,
     as_shown,
     column,
     fact,
@@ -20,7 +22,7 @@ from tests.dashboard.pages import (
     version_row,
     wait_for_means,
 )
-from tests.support.service import QUICK, eventually
+from tests.support.service import eventually
 
 
 def unrewarded(name, **fields):
@@ -66,7 +68,7 @@ def test_the_return_that_followed_stays_with_its_action(page, service, trained):
     expect(fact(page, "followed")).to_have_count(1)
 
     page.get_by_label("Choose by").select_option("cvar")
-    expect(fact(page, "chooses")).to_have_text(str(careful(step)))
+    expect(fact(page, "chooses")).to_have_text(re.compile(f"^{careful(step)}(in a tie|$)"))
     expect(fact(page, "followed")).to_have_count(0)
     line = followed(page)
     axis = plot(page, DISTRIBUTIONS).evaluate("plot => plot.layout.yaxis")
@@ -151,23 +153,15 @@ def test_a_missed_target_is_not_shown_as_success(page, cut_job):
     expect(page.get_by_text("It used all its steps without confirming its target of 1,000")).to_be_visible()
 
 
-def test_a_log_job_names_its_version_and_says_why_none_is_best(page, service, model_name):
-    spaces = {
-        "observation_space": {"type": "box", "low": [0], "high": [1]},
-        "action_space": {"type": "discrete", "n": 2},
-    }
-    service.post("/v1/models", {"name": model_name} | spaces)
-    episodes = [unrewarded(str(paid), rewards=[paid] * 5, terminated=True) for paid in range(40)]
-    service.post(f"/v1/models/{model_name}/experience", {"episodes": episodes})
-    job = service.train(source="experience", model=model_name, steps=50, hyperparameters=QUICK)
-    last = service.get(f"/v1/models/{model_name}/versions/latest")
-    page.goto(f"/#/jobs/{job['id']}")
+def test_a_log_job_names_its_version_and_says_why_none_is_best(page, service, log_job):
+    last = service.get(f"/v1/models/{log_job['model']}/versions/latest")
+    page.goto(f"/#/jobs/{log_job['id']}")
     expect(fact(page, "Last version")).to_have_text(f"v{last['version']}")
     expect(page.get_by_text("No environment scored this job, so none of its versions is called best.")).to_be_visible()
     mean, error = map(float, fact(page, "Logged return").inner_text().split(" ± "))
     assert mean == as_shown(last["estimate"]["logged_return"])
     assert error == pytest.approx(last["estimate"]["logged_return_standard_error"], rel=0.05)
-    page.get_by_role("link", name=model_name).click()
+    page.get_by_role("link", name=log_job["model"]).click()
     expect(page.get_by_text("Nothing is served until a version is promoted.")).to_be_visible()
 
 
@@ -188,8 +182,8 @@ def test_alpha_reads_as_it_was_typed(page, trained):
 def test_close_candidates_are_told_apart(page, trained):
     page.goto(f"/#/distributions?model={trained('NoisyReach-v0')}")
     page.get_by_label("Candidate actions").fill("[[0.250001], [0.250004]]")
-    eventually(lambda: len(column(page, "In numbers", "Action")) == 3)
-    assert column(page, "In numbers", "Action")[1:] == ["[0.250001]", "[0.250004]"]
+    eventually(lambda: len(actions(page)) == 3)
+    assert actions(page)[1:] == ["[0.250001]", "[0.250004]"]
     expect(plot(page, DISTRIBUTIONS).locator(".ytick")).to_have_text(["own", "[0.250001]", "[0.250004]"])
 
 

@@ -1,35 +1,18 @@
-// Asks one or two versions the question, and shows what they expect of each action.
+// Shows what one or two versions expect of each action.
 
-import { modelPath, query } from "../common/api.js";
 import { Chart } from "../common/chart.js";
 import { show, slot } from "../common/dom.js";
-import { actionAmong, exactPercent, json, number, numberAmong, shorten } from "../common/format.js";
+import { actionAmong, NOTHING, number, numberAmong, shorten } from "../common/format.js";
 import { actionName } from "../common/labels.js";
-import { badge, card, facts, hint, notice, problem, row, table } from "../common/widgets.js";
-import { distributionsFigure } from "./figures.js";
+import { predicted, ROUGH_FIGURES, unsettledBadge } from "../common/settling.js";
+import { badge, card, facts, hint, problem, row, table } from "../common/widgets.js";
+import { ask, OWN_ACTION } from "./asking.js";
+import { footnotes, warnings } from "./caveats.js";
+import { distributionsFigure, UNSUPPORTED } from "./figures.js";
 
 const MOST_ACTIONS = 20;
 const LONGEST_LABEL = 16;
-const OWN_ACTION = "own";
-
-/** With candidates the reply leaves the policy's own action out, so that takes a query of its own. */
-async function ask(model, { version }, layer, { body, candidates, step }) {
-  const quantiles = (more) => query(`${modelPath(model.name)}@${version}/quantiles`, { ...body, ...more });
-  const [reply, judged] = await Promise.all([
-    quantiles(),
-    candidates !== undefined && quantiles({ candidate_actions: candidates }),
-  ]);
-  const continuous = model.algorithm === "ddpg";
-  const entry = (distribution, key) => {
-    const is = (action) => key === (continuous ? OWN_ACTION : json(action));
-    // The stored episode is the first version's, and its return says nothing of an action that was not taken.
-    const followed = step && layer === 0 && is(step.action) ? step.realised_return : null;
-    return { ...distribution, key, chosen: is(reply.action), followed, version, layer };
-  };
-  const own = reply.distributions.map((each) => entry(each, continuous ? OWN_ACTION : json(each.action)));
-  const others = judged ? judged.distributions.map((each) => entry(each, json(each.action))) : [];
-  return { ...reply, byRisk: Boolean(body.risk), entries: [...own, ...others] };
-}
+const LONGEST_HEADLINE = 60;
 
 /** A format for actions that are shown together, by their labels where they have them. */
 function namesAmong(space, entries) {
@@ -41,7 +24,8 @@ function namesAmong(space, entries) {
 function arrange(space, all) {
   const distinct = (list) => [...new Set(list.map(({ key }) => key))];
   const notable = ({ chosen, followed }) => chosen || followed !== null;
-  const kept = distinct(all.toSorted((a, b) => notable(b) - notable(a) || b.mean - a.mean)).slice(0, MOST_ACTIONS);
+  const byMerit = (a, b) => notable(b) - notable(a) || b.supported - a.supported || b.mean - a.mean;
+  const kept = distinct(all.toSorted(byMerit)).slice(0, MOST_ACTIONS);
   const keys = distinct(all).filter((key) => kept.includes(key));
   const entries = keys.flatMap((key, row) => all.filter((each) => each.key === key).map((each) => ({ ...each, row })));
   const write = namesAmong(space, entries);
@@ -56,53 +40,45 @@ function arrange(space, all) {
   };
 }
 
+function choiceOf({ version, action, entries }, write) {
+  const name = shorten(write(action), LONGEST_HEADLINE);
+  const rivals = entries.some(({ chosen, tied }) => chosen && tied) ? entries.filter((e) => e.tied && !e.chosen) : [];
+  const tie = `in a tie with ${rivals.map((rival) => write(rival.action)).join(", ")}`;
+  return [`v${version} chooses`, [name, rivals.length > 0 && hint(shorten(tie, LONGEST_HEADLINE))]];
+}
+
 function headline(space, replies) {
-  const write = namesAmong(space, replies);
-  const choices = replies.map((reply) => [`v${reply.version} chooses`, shorten(write(reply.action), 60)]);
-  const { version, mean, followed } = replies[0].entries.find((entry) => entry.chosen);
+  const write = namesAmong(space, replies.flatMap((reply) => [reply, ...reply.entries.filter(({ tied }) => tied)]));
+  const choices = replies.map((reply) => choiceOf(reply, write));
+  const first = replies.flatMap(({ entries }) => entries).find(({ chosen }) => chosen);
+  if (!first) return facts(choices);
+  const { version, supported, settled, mean, followed } = first;
   return facts([
     ...choices,
-    [`v${version} expects`, number(mean)],
+    [`v${version} expects`, supported ? predicted(number(mean), settled) : UNSUPPORTED],
     followed !== null && [`Followed v${version}'s action`, number(followed)],
   ]);
 }
 
-const passesOverBetterMean = ({ entries }) => {
-  const chosen = entries.find((entry) => entry.chosen);
-  return entries.some(({ mean }) => mean > chosen.mean);
-};
-
-function caveats(replies, shown, total) {
-  const unsettled = replies.filter(({ settled }) => !settled).map(({ version }) => `v${version}`);
-  const gammas = new Set(replies.map(({ gamma }) => gamma));
-  const tails = new Set(replies.map(({ alpha }) => exactPercent(alpha)));
-  return [
-    gammas.size > 1 && notice("These versions discount differently, so their returns do not compare.", "warning"),
-    hint(
-      `The chosen action is shaded. CVaR is the mean of the worst ${[...tails].join(" and ")} of outcomes. `,
-      `The discount is ${[...gammas].join(" and ")}. `,
-      replies.some((reply) => reply.settled && !reply.byRisk && passesOverBetterMean(reply)) &&
-        "A settled version keeps the choices that were evaluated, even where another action's mean comes out higher. ",
-      shown < total && `These are the best ${shown} of ${total} actions. `,
-      unsettled.length > 0 && `Not settled, so the distributions may lag behind the policy: ${unsettled.join(", ")}.`,
-    ),
-  ];
-}
-
-function numbersTable(entries, severalVersions) {
-  const statistic = (title, key, kind = "") => {
-    const write = numberAmong(entries.map((entry) => entry[key]));
-    return { title, kind: `number ${kind}`, cell: (entry) => write(entry[key]) };
+function numbersCard(entries, severalVersions) {
+  const known = entries.filter(({ supported }) => supported);
+  const statistic = (title, key, kind = "", unknown = NOTHING) => {
+    const write = numberAmong(known.map((entry) => entry[key]));
+    const cell = (entry) => (entry.supported ? predicted(write(entry[key]), entry.settled) : unknown);
+    return { title, kind: `number ${kind}`, cell };
   };
+  const rough = entries.some(({ settled }) => !settled);
+  const versionOf = ({ version, settled }) => row(`v${version}`, !settled && unsettledBadge());
+  const actionOf = ({ name, chosen, tied }) => row(name, chosen && badge("chosen", "accent"), tied && badge("tie"));
   const columns = [
-    { title: "Action", cell: (entry) => row(entry.name, entry.chosen && badge("chosen", "accent")) },
-    severalVersions && { title: "Version", cell: ({ version }) => `v${version}` },
-    statistic("Mean", "mean"),
+    { title: "Action", cell: actionOf },
+    (severalVersions || rough) && { title: "Version", cell: versionOf },
+    statistic("Mean", "mean", "", UNSUPPORTED),
     statistic("Standard deviation", "std", "secondary"),
     statistic("Value at risk", "value_at_risk", "secondary"),
     statistic("CVaR", "cvar"),
   ];
-  return table(columns, entries);
+  return card("In numbers", [], table(columns, entries), rough && hint(ROUGH_FIGURES));
 }
 
 /** Where one version answered, the other's refusal says whose it is. Otherwise one refusal is enough. */
@@ -128,9 +104,9 @@ export class Answer {
     this.element = card("Return distributions", [], this.#above, this.#chart.element, this.#below);
   }
 
-  /** Shows why there is no answer, in place of the last one. */
-  refuse(reason) {
-    show(this.#above, reason);
+  /** Shows only this, in place of the last answer. */
+  say(...content) {
+    show(this.#above, content);
     show(this.#below);
     show(this.numbers);
     this.#chart.say(null);
@@ -141,12 +117,19 @@ export class Answer {
       versions.map(async (version, layer) => ask(this.#model, version, layer, question.read())),
     );
     const replies = outcomes.flatMap(({ value }) => value ?? []);
-    if (!replies.length) return this.refuse(failure(outcomes, versions));
+    if (!replies.length) return this.say(failure(outcomes, versions));
     const space = this.#model.action_space;
+    const above = [failure(outcomes, versions), warnings(replies), headline(space, replies)];
+    const judging = replies.filter(({ imported }) => !imported);
+    if (!judging.length) return this.say(above);
     const { entries, labels, total } = arrange(space, replies.flatMap((reply) => reply.entries));
-    show(this.#above, failure(outcomes, versions), headline(space, replies));
-    show(this.#below, caveats(replies, labels.length, total));
-    show(this.numbers, card("In numbers", [], numbersTable(entries, replies.length > 1)));
-    await this.#chart.draw((colours) => distributionsFigure(entries, labels, colours));
+    show(this.#above, above);
+    show(this.#below, footnotes(judging, labels.length, total));
+    show(this.numbers, numbersCard(entries, replies.length > 1));
+    if (entries.some(({ supported }) => supported)) {
+      await this.#chart.draw((colours) => distributionsFigure(entries, labels, colours));
+    } else {
+      this.#chart.say("The data hardly holds any of these actions here, so there is nothing to draw.");
+    }
   }
 }

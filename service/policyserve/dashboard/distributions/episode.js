@@ -6,6 +6,7 @@ import { action, number, shorten } from "../common/format.js";
 import { actionName, labelledParts, namedValues } from "../common/labels.js";
 import { card, facts, field, hint } from "../common/widgets.js";
 import { episodeFigure } from "./figures.js";
+import { Filmstrip } from "./filmstrip.js";
 
 const MOST_VALUES = 24;
 
@@ -32,6 +33,7 @@ export class StoredEpisode {
   #sliderField;
   #caption = slot();
   #chart;
+  #filmstrip;
 
   /** `onPick` gets the number of a step. */
   constructor(model, signal, onPick) {
@@ -39,24 +41,29 @@ export class StoredEpisode {
     this.#chart = new Chart("Returns along the stored episode", signal, onPick);
     this.#slider = h("input", { type: "range", min: 0, value: 0, oninput: () => onPick(this.#slider.valueAsNumber) });
     this.#sliderField = field("Step", this.#slider);
-    this.element = card("Stored episode", [], this.#chart.element, this.#sliderField, this.#caption);
+    this.#filmstrip = new Filmstrip(model.observation_space, onPick);
+    const parts = [this.#filmstrip.element, this.#chart.element, this.#sliderField, this.#caption];
+    this.element = card("Stored episode", [], parts);
     this.say(null);
   }
 
   /** Shows words, or nothing, in place of the episode. */
   say(words) {
     this.#sliderField.hidden = true;
+    this.#filmstrip.draw([]);
     this.#chart.say(null);
     show(this.#caption, words && hint(words));
   }
 
   /** `step` is the one that the query holds, or null. */
-  async draw(version, steps, step) {
-    if (!steps.length) return this.say("No environment evaluated this version, so it has no stored episode.");
+  async draw({ version, imported, settled }, steps, step) {
+    const why = imported ? "This version was imported" : "No environment evaluated this version";
+    if (!steps.length) return this.say(`${why}, so it has no stored episode.`);
+    this.#filmstrip.draw(steps, step?.step);
     this.#sliderField.hidden = false;
     this.#slider.max = steps.length - 1;
     if (step) this.#slider.value = step.step;
     show(this.#caption, hint(caption(this.#model, version, step)), observed(this.#model, step));
-    await this.#chart.draw((colours) => episodeFigure(steps, step?.step ?? null, colours));
+    await this.#chart.draw((colours) => episodeFigure(steps, step?.step ?? null, settled, colours));
   }
 }

@@ -1,7 +1,9 @@
 // The two charts: each action's return distribution, and the returns along the stored episode.
 
 import { faded, verticalLine } from "../common/chart.js";
+import { NOT_SETTLED, predictedName } from "../common/settling.js";
 
+export const UNSUPPORTED = "too little data";
 const SAMPLES = 120;
 const RIDGE_HEIGHT = 0.78;
 const MARKS = [
@@ -23,18 +25,42 @@ function outline({ quantiles, std }, leastWidth) {
   return { x, heights: density.map((value) => value / peak) };
 }
 
+const hatching = (colour) => ({ shape: "/", fgcolor: faded(colour, 0.5), solidity: 0.2 });
+
 function ridge(entry, base, colour, leastWidth) {
+  const { chosen, tied, settled } = entry;
   const { x, heights } = outline(entry, leastWidth);
+  const fillcolor = faded(colour, chosen ? 0.42 : tied ? 0.24 : 0.08);
   return {
     x: [x[0], ...x, x.at(-1)],
     y: [base, ...heights.map((height) => base + RIDGE_HEIGHT * height), base],
     mode: "lines",
     fill: "toself",
-    fillcolor: faded(colour, entry.chosen ? 0.42 : 0.08),
-    line: { color: faded(colour, entry.chosen ? 1 : 0.55), width: entry.chosen ? 2 : 1 },
+    fillcolor,
+    fillpattern: settled ? undefined : { ...hatching(colour), bgcolor: fillcolor },
+    line: { color: faded(colour, chosen ? 1 : 0.55), width: chosen ? 2 : 1, dash: settled ? "solid" : "dash" },
     hoverinfo: "skip",
     showlegend: false,
   };
+}
+
+/** Words at the left of a row. Those of a second version stand beneath the first's. */
+function remark({ version, supported, layer }, base, colour, severalVersions) {
+  return {
+    text: (severalVersions ? `v${version}: ` : "") + (supported ? "tie" : UNSUPPORTED),
+    xref: "paper",
+    x: 0,
+    y: base + (severalVersions ? 0.55 - 0.33 * layer : 0.2),
+    xanchor: "left",
+    showarrow: false,
+    font: { color: colour, weight: 600 },
+  };
+}
+
+/** It stays with a chart that is looked at, or copied, without the words around it. */
+function watermark(text, colours) {
+  const font = { size: 26, color: faded(colours.warning, 0.4) };
+  return { text, xref: "paper", yref: "paper", x: 0.5, y: 0.5, showarrow: false, font };
 }
 
 const legendEntry = (name, style) => ({ name, x: [null], y: [null], mode: "markers", ...style });
@@ -53,31 +79,34 @@ function followedLine({ followed, version }, base, colours) {
   };
 }
 
-/**
- * `entries` are distributions with their `row`, `version`, `layer`, whether they are `chosen`, and the return that
- * `followed`, or null. `labels` name the rows.
- */
-export function distributionsFigure(entries, labels, colours) {
+/** `all` are the entries of `ask`, with their `row`. At least one is supported. `labels` name the rows. */
+export function distributionsFigure(all, labels, colours) {
+  const entries = all.filter(({ supported }) => supported);
   const baseOf = ({ row }) => labels.length - 1 - row;
   const colourOf = (entry) => colours.series[entry.layer];
+  const nameOf = ({ version, settled }) => predictedName(`v${version}`, settled);
   const ends = entries.flatMap(({ quantiles, followed, mean }) => [quantiles[0], quantiles.at(-1), followed ?? mean]);
   const leastWidth = (Math.max(...ends) - Math.min(...ends) || 1) / 250;
   const marks = MARKS.map(({ key, symbol, size }) => ({
     x: entries.map((entry) => entry[key]),
     y: entries.map(baseOf),
-    customdata: entries.map(({ version }) => version),
+    customdata: entries.map(nameOf),
     mode: "markers",
     marker: { symbol, size, color: entries.map(colourOf), line: { color: colours.surface, width: 1 } },
-    hovertemplate: `v%{customdata} ${key === "cvar" ? "CVaR" : key}: %{x}<extra></extra>`,
+    hovertemplate: `%{customdata}, ${key === "cvar" ? "CVaR" : key}: %{x}<extra></extra>`,
     showlegend: false,
   }));
-  const layers = [...new Map(entries.map((entry) => [entry.layer, entry])).values()];
+  const layers = [...new Map(all.map((entry) => [entry.layer, entry])).values()];
+  const unsettled = layers.filter(({ settled }) => !settled).map(({ version }) => `v${version}`).join(", ");
+  const remarks = all
+    .filter(({ supported, tied }) => tied || !supported)
+    .map((entry) => remark(entry, baseOf(entry), colourOf(entry), layers.length > 1));
   return {
     traces: [
       ...entries.map((entry) => ridge(entry, baseOf(entry), colourOf(entry), leastWidth)),
       ...marks,
       ...layers.map((entry) =>
-        legendEntry(`v${entry.version}`, { marker: { symbol: "square", size: 11, color: colourOf(entry) } }),
+        legendEntry(nameOf(entry), { marker: { symbol: "square", size: 11, color: colourOf(entry) } }),
       ),
       ...MARKS.map(({ key, symbol, size }) =>
         legendEntry(key === "cvar" ? "CVaR" : key, { marker: { symbol, size, color: colours.muted } }),
@@ -92,13 +121,14 @@ export function distributionsFigure(entries, labels, colours) {
       tickvals: labels.map((_, row) => baseOf({ row })),
       ticktext: labels.map((label) => `${label} `),
     },
+    annotations: unsettled ? [...remarks, watermark(`${unsettled} ${NOT_SETTLED}`, colours)] : remarks,
     legend: { itemclick: false, itemdoubleclick: false },
     height: Math.max(300, 90 + 45 * labels.length),
   };
 }
 
 /** `at` is the chosen step, or null. */
-export function episodeFigure(steps, at, colours) {
+export function episodeFigure(steps, at, settled, colours) {
   const x = steps.map(({ step }) => step);
   const series = (key, name, line) => ({
     name,
@@ -109,17 +139,20 @@ export function episodeFigure(steps, at, colours) {
   });
   const colour = colours.series[0];
   const edge = (key) => ({ ...series(key, key, { color: colour, width: 0 }), showlegend: false });
-  const band = [edge("p10"), { ...edge("p90"), fill: "tonexty", fillcolor: faded(colour, 0.16) }];
+  const fill = { fill: "tonexty", fillcolor: faded(colour, 0.16), fillpattern: settled ? undefined : hatching(colour) };
+  const hasBand = steps.some(({ p10 }) => p10 !== null);
+  const name = predictedName(hasBand ? "predicted, with 80% band" : "predicted", settled);
   const followed = series("realised_return", "followed", { color: colours.text, width: 1.5, dash: "dot" });
   return {
     traces: [
-      ...(steps[0].p10 === null ? [] : band),
-      series("mean", steps[0].p10 === null ? "predicted" : "predicted, with 80% band", { color: colour, width: 2 }),
+      ...(hasBand ? [edge("p10"), { ...edge("p90"), ...fill }] : []),
+      series("mean", name, { color: colour, width: 2, dash: settled ? "solid" : "dash" }),
       ...(steps.some((step) => step.realised_return !== null) ? [followed] : []),
     ],
     x: { title: "Step", tickformat: "d", dtick: steps.length < 8 ? 1 : undefined },
     y: { title: "Discounted return" },
     shapes: at === null ? [] : [verticalLine(at, { color: colours.muted, width: 1.5 })],
+    annotations: settled ? [] : [watermark(NOT_SETTLED, colours)],
     hovermode: "x unified",
     height: 230,
   };

@@ -33,7 +33,7 @@ export async function distributionsView({ page, address, signal, manages }) {
   const model = models.find((candidate) => candidate.name === name) ?? (await get(modelPath(name)));
   const usual = model.serving_version ?? model.latest_version ?? "latest";
 
-  const draw = coalesced(() => drawAnswer().catch((error) => answer.refuse(problem(error))));
+  const draw = coalesced(() => drawAnswer().catch((error) => answer.say(problem(error))));
   const question = new Question(model, address, draw);
   const episode = new StoredEpisode(model, signal, (step) => question.goTo(step));
   const answer = new Answer(model, signal);
@@ -62,7 +62,7 @@ export async function distributionsView({ page, address, signal, manages }) {
       throw error;
     }
     const requiresMask = loaded.versions.some(({ requires_mask }) => requires_mask);
-    question.useEpisode(loaded.steps, requiresMask);
+    question.useEpisode(loaded.versions[0].version, loaded.steps, requiresMask);
   }
 
   async function drawAnswer() {
@@ -70,13 +70,14 @@ export async function distributionsView({ page, address, signal, manages }) {
     const selectors = [address.get("version") ?? usual, address.get("against")];
     if (String(selectors) !== String(loaded?.selectors)) await load(selectors);
     const { versions, steps } = loaded;
-    await Promise.all([episode.draw(versions[0].version, steps, question.step), answer.answer(question, versions)]);
+    await Promise.all([episode.draw(versions[0], steps, question.step), answer.answer(question, versions)]);
   }
 
   const choices = fields(field("Model", picker), field("Version", version), field("Compare with", against));
+  const seen = h("div", { class: "stack" }, question.picturesElement, episode.element);
   page.append(
     card(null, [], choices, model.description && hint(model.description), suggestions("selectors", selectorsOf(model))),
-    h("div", { class: "beside" }, episode.element, answer.element, question.element),
+    h("div", { class: "beside" }, seen, answer.element, question.element),
     answer.numbers,
   );
   await changeVersions();
