@@ -6,8 +6,8 @@ import os
 import pytest
 
 from tests.dashboard.firefox import EXECUTABLE, MISSING, firefox
-from tests.dashboard.pages import CURVES, DISTRIBUTIONS, as_shown
-from tests.support.service import QUICK, eventually
+from tests.dashboard.pages import CURVES, DISTRIBUTIONS, UNSETTLED, as_shown, mean_in
+from tests.support.service import eventually
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def wait_for_chart(tab, label):
 
 def shown_means(tab):
     cells = tab.evaluate("""[...document.querySelectorAll("td[data-title=Mean]")].map((cell) => cell.textContent)""")
-    return [float(text.replace(",", "")) for text in cells]
+    return [mean_in(text) for text in cells]
 
 
 def test_from_a_new_job_to_a_distribution_in_firefox(tab, service, model_name):
@@ -32,7 +32,7 @@ def test_from_a_new_job_to_a_distribution_in_firefox(tab, service, model_name):
     tab.click("//a[.='New job']")
     tab.click("//summary[.='Advanced']")
     typed = {"Environment": "CartPole-v1", "Model": model_name, "Steps": "300", "Seed": "0"}
-    for label, text in (typed | {"Hyperparameters": json.dumps(QUICK)}).items():
+    for label, text in (typed | {"Hyperparameters": json.dumps(UNSETTLED)}).items():
         tab.fill(label, text)
     tab.click("//button[.='Start job']")
     tab.find("//span[.='succeeded']")

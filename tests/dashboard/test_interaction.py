@@ -11,15 +11,17 @@ from tests.dashboard.pages import (
     CURVES,
     DISTRIBUTIONS,
     DRIFT,
-    column,
+    UNSETTLED,
+    actions,
     confirm,
     fact,
+    fill,
     plot,
     press,
     traces,
     version_row,
 )
-from tests.support.service import QUICK, eventually
+from tests.support.service import eventually
 
 
 def hold(page, pattern):
@@ -53,8 +55,7 @@ def test_a_lost_reply_does_not_start_a_second_job(page, service, model_name, ref
     page.route("**/v1/jobs", lose_the_reply, times=1)
     page.goto(f"/#/jobs/new?model={model_name}")
     page.get_by_text("Advanced").click()
-    for label, text in {"Environment": "Gamble-v0", "Steps": "50", "Hyperparameters": json.dumps(QUICK)}.items():
-        page.get_by_label(label, exact=True).fill(text)
+    fill(page, {"Environment": "Gamble-v0", "Steps": "50", "Hyperparameters": json.dumps(UNSETTLED)})
     press(page, "Start job")
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
     press(page, "Start job")
@@ -194,19 +195,19 @@ def test_the_query_outlives_reload_and_back(page, service, trained):
     page.go_back()
     for label, text in (typed | {"Choose by": "cvar"}).items():
         expect(page.get_by_label(label)).to_have_value(text)
-    assert [action[0] for action in column(page, "In numbers", "Action")] == ["0", "3"]
+    assert actions(page) == ["0", "3"]
 
 
-def test_the_choices_among_jobs_outlive_a_reload(page, cut_job):
+def test_the_choices_among_jobs_travel_with_the_address(page, own_page, cut_job):
     page.goto(f"/#/jobs?chart={cut_job['id']}")
     chosen = {"State": "succeeded", "Measure": "loss", "Horizontal axis": "train_seconds"}
     for label, value in chosen.items():
         page.get_by_label(label).select_option(value)
     page.get_by_label(f"Chart job {cut_job['id']}", exact=True).uncheck()
-    page.reload()
+    own_page.goto(page.evaluate("location.href"))
     for label, value in chosen.items():
-        expect(page.get_by_label(label)).to_have_value(value)
-    expect(page.get_by_text("Tick jobs below")).to_be_visible()
+        expect(own_page.get_by_label(label)).to_have_value(value)
+    expect(own_page.get_by_text("Tick jobs below")).to_be_visible()
 
 
 def test_colour_and_hiding_belong_to_the_job(page, service, trained):

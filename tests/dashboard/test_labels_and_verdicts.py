@@ -4,8 +4,7 @@ import json
 
 from playwright.sync_api import expect
 
-from tests.dashboard.pages import column, confirm, fact, press, version_row
-from tests.support.service import QUICK, eventually
+from tests.dashboard.pages import UNSETTLED, actions, column, confirm, fact, fill, press, refresh, version_row
 
 MARKUP = "<b>up</b>"
 LOGGED = {"logged_return": 1.0, "episodes": 40}
@@ -41,8 +40,8 @@ def test_labels_stand_for_numbers(page, service, trained, copy_model):
     expect(page.get_by_label("Observation, as JSON")).to_have_value(json.dumps(places[step["observation"] - 10]))
     expect(page.get_by_text('observation: one of "north", "east", "south", "west"')).to_be_visible()
     expect(page.get_by_text(f"v1 took action {moves[step['action'] + 1]} for")).to_be_visible()
-    expect(fact(page, "v1 chooses")).to_have_text(moves[step["action"] + 1])
-    assert [name.removesuffix("chosen") for name in column(page, "In numbers", "Action")] == moves
+    expect(fact(page, "v1 chooses")).to_contain_text(moves[step["action"] + 1])
+    assert actions(page) == moves
     expect(page.locator("main b")).to_have_count(0)
 
 
@@ -72,15 +71,19 @@ def test_a_job_learns_from_a_period_and_shows_its_verdict(page, service, model_n
     service.post("/v1/models", {"name": model_name, "observation_space": space, "action_space": space})
     played = {"observations": [0, 0], "actions": [0], "rewards": [1], "terminated": True, "ended_at": "2026-03-02"}
     service.post(f"/v1/models/{model_name}/experience", {"episodes": [played | {"id": str(i)} for i in range(20)]})
-    page.goto(f"/#/jobs/new?model={model_name}")
-    expect(page.get_by_label("Model")).to_be_visible()
+    page.goto(f"/#/models/{model_name}")
+    page.get_by_role("link", name="Train from it").click()
+    expect(page.get_by_label("Log from")).to_be_visible()
+    page.get_by_label("Learn from").select_option("environment")
     expect(page.get_by_label("Log from")).to_be_hidden()
     page.get_by_label("Learn from").select_option("experience")
     page.get_by_text("Advanced").click()
-    for label, text in {"Log from": "2026-03-01", "Updates": "20", "Hyperparameters": json.dumps(QUICK)}.items():
-        page.get_by_label(label).fill(text)
+    fill(page, {"Log from": "2026-03-01", "Updates": "20", "Seed": "0", "Hyperparameters": json.dumps(UNSETTLED)})
     press(page, "Start job")
     expect(fact(page, "experience.from")).to_have_text("2026-03-01T00:00:00.000Z")
-    estimate = eventually(lambda: service.versions(model_name))[-1]["estimate"]
+    job = service.wait(service.get("/v1/jobs", model=model_name)["items"][0]["id"])
+    assert (job["source"], job["steps"]) == ("experience", 20)
+    estimate = service.versions(model_name)[-1]["estimate"]
+    refresh(page)
     expect(fact(page, "Verdict")).to_have_text(estimate["verdict"])
     expect(page.get_by_text(estimate["reason"])).to_be_visible()

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 
 import pytest
 from playwright.sync_api import expect
@@ -12,29 +11,32 @@ from tests.dashboard.pages import (
     DISTRIBUTIONS,
     DRIFT,
     EPISODE,
+    UNSETTLED,
+    actions,
     as_shown,
     column,
     confirm,
+    fill,
     followed,
     numbers,
     press,
+    refresh,
     trace_named,
     traces,
     version_row,
     wait_for_means,
 )
-from tests.support.service import QUICK, eventually
+from tests.support.service import eventually
 
 
 def test_from_a_new_job_to_a_distribution(page, service, model_name):
-    page.goto("/")
+    page.goto("/#/")
     page.get_by_role("link", name="New job").click()
     page.get_by_text("Advanced").click()
     page.get_by_label("Time limit").select_option("ends")
     page.get_by_label("Most environment steps").fill("200000000")
     typed = {"Environment": "CartPole-v1", "Model": model_name, "Steps": "100000000", "Seed": "0"}
-    for label, text in (typed | {"Evaluate every": "500", "Hyperparameters": json.dumps(QUICK)}).items():
-        page.get_by_label(label, exact=True).fill(text)
+    fill(page, typed | {"Evaluate every": "500", "Hyperparameters": json.dumps(UNSETTLED)})
     press(page, "Start job")
 
     first = eventually(lambda: trace_named(page, CURVES, "evaluation")["x"])
@@ -61,22 +63,21 @@ def test_from_a_new_job_to_a_distribution(page, service, model_name):
     assert service.get(f"/v1/models/{model_name}")["aliases"] == {"production": before}
 
     page.get_by_role("main").get_by_role("link", name="Distributions").click()
-    assert f"v{before}" in traces(page, DISTRIBUTIONS)
+    assert f"v{before}, not settled" in traces(page, DISTRIBUTIONS)
     observation = [0.5, 1.0, -0.1, 0.3]
     page.get_by_label("Observation, as JSON").fill(json.dumps(observation))
     wait_for_means(page, service.post(f"/v1/models/{model_name}/quantiles", {"observation": observation}))
     eventually(lambda: not followed(page))
     page.get_by_label("Compare with").fill("latest")
     page.keyboard.press("Enter")
-    eventually(lambda: {f"v{before}", f"v{newest}"} <= traces(page, DISTRIBUTIONS).keys())
+    eventually(lambda: {f"v{before}, not settled", f"v{newest}, not settled"} <= traces(page, DISTRIBUTIONS).keys())
     expect(page.get_by_label("Observation, as JSON")).to_have_value(json.dumps(observation))
 
 
 def test_a_job_is_resumed_with_a_new_total_and_deleted(page, service, model_name, refusals):
     refusals.add(422)
-    job = service.train(env="Gamble-v0", model=model_name, steps=300, max_environment_steps=600, hyperparameters=QUICK)[
-        "id"
-    ]
+    spec = {"env": "Gamble-v0", "steps": 300, "max_environment_steps": 600}
+    job = service.train(model=model_name, hyperparameters=UNSETTLED, **spec)["id"]
     page.goto(f"/#/jobs/{job}")
     press(page, "Resume")
     expect(page.get_by_role("dialog")).to_contain_text("It goes on from its snapshot at 300 steps")
@@ -85,6 +86,8 @@ def test_a_job_is_resumed_with_a_new_total_and_deleted(page, service, model_name
     expect(page.get_by_label("Most environment steps")).to_be_focused()
     page.keyboard.type("2000")
     confirm(page, "Resume")
+    service.wait(job)
+    refresh(page)
     expect(page.get_by_text("650 / 650")).to_be_visible()
     expect(page.get_by_text("of at most 2,000")).to_be_visible()
     press(page, "Delete")
@@ -104,7 +107,8 @@ def test_jobs_from_several_pages_share_a_chart(page, service, trained):
     assert traces(page, CURVES).keys() == expected
 
 
-def test_a_long_list_is_paged_and_a_reload_keeps_the_page(page, service):
+def test_a_long_list_is_paged_and_a_reload_keeps_the_page(own_page, service):
+    page = own_page
     space = {"type": "discrete", "n": 2}
     names = [f"0-paged-{index:02}" for index in range(21)]
     for name in names:
@@ -151,7 +155,7 @@ def test_sliding_through_a_masked_episode(page, service, trained):
     question = {"observation": step["observation"], "action_mask": step["action_mask"]}
     wait_for_means(page, service.post(f"/v1/models/{model}/quantiles", question))
     eventually(lambda: (line := followed(page)) and line["x"][0] == step["realised_return"])
-    assert f"{step['action']}chosen" in column(page, "In numbers", "Action")
+    assert any(name.startswith(f"{step['action']}chosen") for name in column(page, "In numbers", "Action"))
     assert json.loads(page.get_by_label("Action mask").input_value()) == step["action_mask"]
 
     page.get_by_label("Action mask").fill(json.dumps([index == 3 for index in range(9)]))
@@ -161,41 +165,32 @@ def test_sliding_through_a_masked_episode(page, service, trained):
 def test_ddpg_shows_its_own_action_beside_candidates(page, trained):
     page.goto(f"/#/distributions?model={trained('NoisyReach-v0')}")
     page.get_by_label("Candidate actions").fill("[[-0.5], [0.25]]")
-    eventually(lambda: column(page, "In numbers", "Action")[1:] == ["[-0.5]", "[0.25]"])
-    assert column(page, "In numbers", "Action")[0].endswith("chosen")
+    eventually(lambda: actions(page)[1:] == ["[-0.5]", "[0.25]"])
+    assert ["chosen" in name for name in column(page, "In numbers", "Action")] == [True, False, False]
 
 
 def test_a_scalar_critic_says_why_it_has_no_distribution(page, trained, refusals):
     refusals.add(409)
     page.goto(f"/#/distributions?model={trained('NoisyReach-v0', critic='scalar')}")
     expect(page.get_by_role("alert")).to_contain_text("scalar critic, which learns only the mean")
-    assert traces(page, EPISODE).keys() == {"predicted", "followed"}
+    assert traces(page, EPISODE).keys() == {"predicted, not settled", "followed"}
 
 
-def test_drift_shows_by_day_and_by_version(page, service, model_name):
-    version = service.train(env="Gamble-v0", model=model_name, steps=300, hyperparameters=QUICK)["best_version"]
+def test_drift_shows_by_day_and_by_version(page, service, cut_job, copy_model):
+    model = copy_model(cut_job["model"], {})
     rewards = {"2026-03-01": 3.0, "2026-03-02": 2.0, "2026-03-03": -8.0}
-    played = {"observations": [[0], [0]], "actions": [0], "terminated": True, "version": version}
+    played = {"observations": [[0], [0]], "actions": [0], "terminated": True, "version": 1}
     episodes = [played | {"id": day, "rewards": [paid], "ended_at": f"{day}T12:00Z"} for day, paid in rewards.items()]
-    service.post(f"/v1/models/{model_name}/experience", {"episodes": episodes})
-    predicted = service.get(f"/v1/models/{model_name}/experience")["versions"][0]["predicted_return"]
+    service.post(f"/v1/models/{model}/experience", {"episodes": episodes})
+    predicted = service.get(f"/v1/models/{model}/experience")["versions"][0]["predicted_return"]
 
-    page.goto(f"/#/models/{model_name}")
+    page.goto(f"/#/models/{model}")
     drawn = traces(page, DRIFT)
-    realised = drawn[f"v{version} realised"]
+    realised = drawn["v1 realised"]
     assert dict(zip(realised["x"], realised["y"], strict=True)) == rewards
-    assert drawn[f"v{version} predicted"]["y"] == pytest.approx([predicted] * 3)
+    assert drawn["v1 predicted"]["y"] == pytest.approx([predicted] * 3)
     assert numbers(page, "Logged experience", "Realised") == [-1]
     assert numbers(page, "Logged experience", "Last day's bias") == as_shown([predicted + 8])
-
-    page.get_by_role("link", name="Train from it").click()
-    page.get_by_label("Updates").fill("50")
-    page.get_by_text("Advanced").click()
-    page.get_by_label("Hyperparameters").fill(json.dumps(QUICK))
-    press(page, "Start job")
-    expect(page.get_by_role("heading", name=re.compile(r"Job \d+"))).to_be_visible()
-    newest = service.get("/v1/jobs", model=model_name)["items"][0]
-    assert (newest["source"], newest["steps"]) == ("experience", 50)
 
 
 def test_the_download_is_the_served_file(page, service, trained):
