@@ -1,5 +1,6 @@
 """Posting one JSON body to a local server over and over, with wrk."""
 
+import itertools
 import json
 import subprocess
 import tempfile
@@ -24,6 +25,16 @@ function done(summary, latency)
 end
 """
 _IN_TURN = "function request() sent = sent + 1 return prepared[sent % #prepared + 1] end"
+NUMBER = "#" * 15
+"""In a header or the body, it becomes a number that no other request has."""
+_NUMBERED = """
+function request()
+  sent = sent + 1
+  template = template or wrk.format()
+  return (template:gsub("%s", string.format("%%08d%%07d", %d, sent)))
+end
+"""
+_RUNS = itertools.count()
 
 
 class Request(NamedTuple):
@@ -47,7 +58,8 @@ def measure(request, connections, seconds, core):
     headers = [f"--header={name}: {value}" for name, value in request.headers.items()]
     with tempfile.TemporaryDirectory() as folder:
         script, body = Path(folder, "post.lua"), Path(folder, "body.json")
-        script.write_text(_SCRIPT + _IN_TURN * bool(request.paths))
+        numbered = _NUMBERED % (NUMBER, next(_RUNS)) if NUMBER in repr(request) else ""
+        script.write_text(_SCRIPT + _IN_TURN * bool(request.paths) + numbered)
         body.write_text(json.dumps(request.body))
         command = [
             *(*pinned(core), "wrk", "--threads=1", f"--connections={connections}", f"--duration={seconds}"),
