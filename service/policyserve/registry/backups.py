@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from policyserve.errors import Conflict, NotFound
 from policyserve.registry import tables as t
-from policyserve.registry.copying import copy, open_existing, require_empty
+from policyserve.registry.copying import COPIED, copy, open_existing, require_empty
 from policyserve.registry.database import Database
 from policyserve.runtime.settings import sqlite_url
 from policyserve.runtime.snapshots import SnapshotStore
@@ -33,7 +33,7 @@ def back_up(source: Database, store: SnapshotStore, file: Path) -> dict[str, int
     with tempfile.TemporaryDirectory(dir=file.parent) as folder:
         partial = Path(folder, "registry.db")
         with contextlib.closing(Database(sqlite_url(partial))) as target:
-            counts = copy(source, target)
+            counts = _duplicate(source, target, partial) if source.is_sqlite else copy(source, target)
             with target.write() as writing:
                 _SNAPSHOTS.create(writing)
                 jobs = writing.execute(t.jobs.select().where(t.jobs.c.snapshot.is_not(None))).mappings().all()
@@ -41,6 +41,18 @@ def back_up(source: Database, store: SnapshotStore, file: Path) -> dict[str, int
         partial.chmod(0o600)
         partial.rename(file)
     return counts | {"snapshots": saved} | ({"snapshots that are missing": len(jobs) - saved} if jobs[saved:] else {})
+
+
+def _duplicate(source: Database, target: Database, file: Path) -> dict[str, int]:
+    """Decisions wait while SQLite is read, and its own copy is many times quicker than one row by row."""
+    source.is_outdated()  # Refuses a file that is no registry, or is from a newer release.
+    source.duplicate(file)
+    target.migrate()
+    with target.write() as writing:
+        writing.execute(t.trainers.delete())
+        return {
+            table.name: writing.execute(sa.select(sa.func.count()).select_from(table)).scalar_one() for table in COPIED
+        }
 
 
 def _save_snapshot(source: Database, store: SnapshotStore, job: sa.RowMapping, writing: sa.Connection) -> bool:

@@ -15,7 +15,7 @@ from policyserve.runtime.settings import sqlite_url
 
 _ROWS_AT_ONCE = 200
 # Trainers announce themselves, so their rows belong to the database that they are connected to.
-_COPIED = [table for table in t.metadata.sorted_tables if table is not t.trainers]
+COPIED = [table for table in t.metadata.sorted_tables if table is not t.trainers]
 _SERIALS = {t.jobs: "id", t.alias_moves: "id", t.episodes: "serial", t.canaries: "id"}
 
 
@@ -66,7 +66,7 @@ def _set_serial(connection: sa.Connection, table: sa.Table, last: int) -> None:
 
 
 def require_empty(connection: sa.Connection) -> None:
-    if any(connection.execute(sa.select(*table.primary_key).limit(1)).first() for table in _COPIED):
+    if any(connection.execute(sa.select(*table.primary_key).limit(1)).first() for table in COPIED):
         raise Conflict("the target registry is not empty, so nothing was copied")
 
 
@@ -91,7 +91,7 @@ def copy(source: Database, target: Database) -> dict[str, int]:
     counts = {}
     with _up_to_date(source) as current, current.read(isolated=True) as reading, target.write() as writing:
         require_empty(writing)
-        for table in _COPIED:
+        for table in COPIED:
             counts[table.name] = sent = 0
             for rows in _chunks(reading, table):
                 writing.execute(table.insert(), [dict(row) for row in rows])
