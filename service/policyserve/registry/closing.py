@@ -105,7 +105,9 @@ def read(database: Database, ledger: Ledger, most: int) -> Sweep:
             row
             for names in in_parts(list(set(ends.values()) - {None}))
             for row in connection.execute(
-                sa.select(*_READ).where(of_model, _c.episode.in_(names), _c.number <= ledger.swept)
+                sa.select(*_READ).where(
+                    ledgers.by_index(ledger.model, _c.episode.in_(names), _c.number <= ledger.swept)
+                )
             )
         ]
     going: dict[str | None, list[_Row]] = {}

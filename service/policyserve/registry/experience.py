@@ -116,7 +116,7 @@ def delete(database: Database, model: str, since: str | None, until: str | None)
             ledgers.drop_pending(connection, model)
         after = sa.true() if since is None else c.made_at >= seconds_of(since)
         before = sa.true() if until is None else c.made_at < seconds_of(until)
-        connection.execute(t.decisions.delete().filter_by(model=model, stored_as="").where(after, before))
+        connection.execute(t.decisions.delete().where(ledgers.by_index(model, c.stored_as == ""), after, before))
         blocks = totals.blocks(connection, model, since, until)
     deleted = 0
     for block in blocks:

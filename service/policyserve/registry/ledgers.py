@@ -87,6 +87,12 @@ def change(connection: sa.Connection, model: str, **values: Any) -> None:
     connection.execute(t.ledgers.update().filter_by(model=model).values(values))
 
 
+def by_index(model: str, *conditions: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+    """The model's decisions that an index finds. Asked for whole rows, SQLite would rather scan by the primary key."""
+    c = t.decisions.c
+    return (c.model == model) & c.number.in_(sa.select(c.number).where(c.model == model, *conditions).correlate(None))
+
+
 def drop_pending(connection: sa.Connection, model: str) -> None:
     ledger, c = lock(connection, model), t.decisions.c
     for pending in (c.number > ledger.swept, c.episode.is_not(None)):

@@ -194,12 +194,21 @@ def _user_of(connection: sa.Connection, name: str) -> int | None:
     return connection.execute(sa.select(t.jobs.c.id).where(LIVE_JOB, uses).limit(1)).scalar()
 
 
+def _require_unused(connection: sa.Connection, name: str) -> None:
+    if aliases := _pointers(connection, [require(connection, name)])[name].aliases:
+        raise Conflict(f"{name} still has the alias {next(iter(aliases))}: delete its aliases first")
+    if job := _user_of(connection, name):
+        raise Conflict(f"job {job} needs {name}: stop it first")
+
+
+def require_deletable(database: Database, name: str) -> None:
+    with database.read() as connection:
+        _require_unused(connection, name)
+
+
 def delete(database: Database, name: str, with_experience: bool) -> None:
     with database.write(essential=True) as connection:
-        if aliases := _pointers(connection, [require(connection, name)])[name].aliases:
-            raise Conflict(f"{name} still has the alias {next(iter(aliases))}: delete its aliases first")
-        if job := _user_of(connection, name):
-            raise Conflict(f"job {job} needs {name}: stop it first")
+        _require_unused(connection, name)
         if not with_experience and _has_log(connection, name):
             raise Conflict(f"{name} has logged experience: add ?delete_experience=true to delete that too")
         _erase(connection, name)

@@ -5,11 +5,12 @@ import sqlalchemy as sa
 
 from policyserve.api.live import intake
 from policyserve.errors import Conflict, NotFound
-from policyserve.registry import aliases, closing, decisions, experience, models, versions
+from policyserve.registry import aliases, canaries, closing, decisions, experience, models, versions
 from policyserve.registry import tables as t
 from policyserve.registry.copying import copy
 from policyserve.registry.database import Database
 from policyserve.runtime.settings import sqlite_url
+from policyserve.schema.job_spec import CanaryTerms
 from policyserve.schema.spaces import Box, Dict, Discrete
 from tests.support.live import Replica, declare_with_versions
 
@@ -184,3 +185,27 @@ def test_a_copy_of_the_registry_goes_on_where_it_was(database, replica, tmp_path
     moved.end_windows()
     assert [(summary.version, summary.total_reward) for summary, _ in moved.episodes()] == [(1, 0), (1, 3)]
     moved.close()
+
+
+def test_no_statement_does_more_work_in_a_longer_log(tmp_path):
+    """By SQLite's own count of the instructions that it runs, which a scan of either table would multiply."""
+    url, instructions = sqlite_url(tmp_path / "registry.db"), []
+    (database := intake.database_at(url)).migrate()
+    sa.event.listen(
+        database.engine, "connect", lambda driver, _: driver.set_progress_handler(lambda: instructions.append(1), 10)
+    )
+    declare_with_versions(database, "shop", [0, 1])
+    canaries.put(database, "shop", "production", 2, CanaryTerms())
+    replica, costs = Replica(database, url), []
+    for stored in (10, 2000):
+        replica.decide_all([{}] * stored)
+        replica.end_windows()
+        instructions.clear()
+        made = [replica.decide(key=b"%d %d" % (stored, step), episode="e") for step in range(2)]
+        replica.report((made[1], 0, True))
+        replica.end_windows()
+        experience.delete(database, "shop", "2000-01-01", "2000-01-02")
+        assert replica.summary().decisions.pending == 0 < canaries.get(database, "shop", "production").episodes
+        costs.append(len(instructions))
+    replica.close()
+    assert 0 < costs[1] < 1.5 * costs[0]

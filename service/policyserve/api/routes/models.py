@@ -16,7 +16,7 @@ from policyserve.encoding.masks import find_observed_mask
 from policyserve.encoding.observations import ObservationCodec
 from policyserve.policy.calibration import episode_rows
 from policyserve.policy.importing import import_policy
-from policyserve.registry import aliases, models, versions
+from policyserve.registry import aliases, experience, models, versions
 from policyserve.schema.decisions import DEFAULT_WINDOW_SECONDS, Reward, WindowSeconds
 from policyserve.schema.job_spec import Name
 from policyserve.schema.labels import Spaces
@@ -142,6 +142,10 @@ def describe_model(name: ModelName, body: ModelChange, service: ServiceDependenc
 
 @router.delete("/{name}", status_code=204)
 def delete_model(name: ModelName, service: ServiceDependency, delete_experience: bool = False) -> None:
+    if delete_experience:
+        # In one transaction, a long log would hold up the decisions of every other model.
+        models.require_deletable(service.database, name)
+        experience.delete(service.database, name, None, None)
     models.delete(service.database, name, delete_experience)
     service.follow_own_change()
 
