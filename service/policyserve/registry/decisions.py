@@ -44,6 +44,9 @@ class NewDecision(NamedTuple):
     episode: str | None
     draw: Draw | None
     """None for the caller's own action."""
+    prepared_for: int | None
+    """The version that chose, or that will write the reply's memory."""
+    has_memory: bool
     may_be_uniform: bool
     deleted_version: int | None
     """An episode that is with this version cannot go on, and is cut."""
@@ -76,7 +79,7 @@ _COLUMNS = (
     *("model", "number", "id", "made_at", *Choice._fields, "key_digest", "request_digest"),
     *("episode", "step", "episode_version", "canary", "mask", "observation"),
 )
-_KEYED = sa.select(*t.decisions.c[("key_digest", "request_digest", "id", *Choice._fields)]).where(
+_KEYED = sa.select(*t.decisions.c[("key_digest", "request_digest", "episode_version", "id", *Choice._fields)]).where(
     t.decisions.c.model == sa.bindparam("model"), t.decisions.c.key_digest.in_(sa.bindparam("keys", expanding=True))
 )
 # SQLite and PostgreSQL both name the first column of VALUES so.
@@ -101,13 +104,13 @@ def store(connection: sa.Connection, ledger: Ledger, decisions: Sequence[NewDeci
         if new.model_created_at != ledger.created_at:
             return models.declared_again(ledger.model)
         if new.key_digest in earlier:
-            request_digest, made = earlier[new.key_digest]
-            if request_digest == new.request_digest:
-                return made
-            return Conflict(f"this Idempotency-Key made the decision {made.id} from another request: use a new key")
+            request_digest, version, made = earlier[new.key_digest]
+            if request_digest != new.request_digest:
+                return Conflict(f"this Idempotency-Key made the decision {made.id} from another request: use a new key")
+            return Redo(version) if _needs_memory_of(version, new) else made
         position = _continuing(positions.get(new.episode), new)
         version, canary = _version_for(position, new)
-        if new.draw is not None and new.choice.version != version:
+        if (new.draw is not None and version != new.prepared_for) or _needs_memory_of(version, new):
             return Redo(version)
         number, digits = ledger.last_number + len(rows) + 1, len(rows) * _RANDOM_DIGITS
         made = Made(f"{number:010x}{random[digits : digits + _RANDOM_DIGITS]}", new.choice)
@@ -118,7 +121,7 @@ def store(connection: sa.Connection, ledger: Ledger, decisions: Sequence[NewDeci
             )
         )
         if new.key_digest is not None:
-            earlier[new.key_digest] = new.request_digest, made
+            earlier[new.key_digest] = new.request_digest, version, made
         if new.episode is not None:
             positions[new.episode] = _Position(position.step + 1, version)
         return made
@@ -134,6 +137,11 @@ def store(connection: sa.Connection, ledger: Ledger, decisions: Sequence[NewDeci
     return results
 
 
+def _needs_memory_of(version: int | None, new: NewDecision) -> bool:
+    """Memories are not stored, so even a retry or the caller's own action needs the episode's version to write one."""
+    return new.has_memory and version not in (None, new.prepared_for, new.deleted_version)
+
+
 def _continuing(position: _Position | None, new: NewDecision) -> _Position:
     if position is None or position.step >= MOST_STEPS:
         return _Position()
@@ -147,11 +155,11 @@ def _version_for(position: _Position, new: NewDecision) -> Draw:
 
 def _by_key(
     connection: sa.Connection, ledger: Ledger, decisions: Sequence[NewDecision]
-) -> dict[bytes | None, tuple[bytes | None, Made]]:
+) -> dict[bytes | None, tuple[bytes | None, int | None, Made]]:
     return {
-        key: (request, Made(id, Choice(*choice)))
+        key: (request, version, Made(id, Choice(*choice)))
         for keys in in_parts([new.key_digest for new in decisions if new.key_digest is not None])
-        for key, request, id, *choice in connection.execute(_KEYED, {"model": ledger.model, "keys": keys})
+        for key, request, version, id, *choice in connection.execute(_KEYED, {"model": ledger.model, "keys": keys})
     }
 
 

@@ -37,6 +37,8 @@ class DecisionFields(Value):
 class DecisionRequest(DecisionFields):
     observation: Any
     action_mask: list[Any] | None = None
+    memory: str | None = None
+    """For a version that `requires_memory`: null at an episode's first step, and then that of the last reply."""
     explore: Share | None = None
     """As for `act`. At 1, a model that serves no version yet draws its actions uniformly."""
     risk: Risk | None = None
@@ -54,6 +56,8 @@ class Decision(View):
     """A density for continuous actions. Null for one without noise, which has none, or if the caller gave none."""
     explored: bool
     """Whether chance led to another action than the version's own."""
+    memory: str | None = None
+    """Only from a version that `requires_memory`. For the caller's own action, only if the request had the key."""
 
 
 class Outcome(Value):

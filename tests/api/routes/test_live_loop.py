@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from policyserve.registry.database import Database
 from policyserve.runtime.settings import sqlite_url
 from tests.support.live import SPACES, constant_policy, declare_with_versions
-from tests.support.service import Service, eventually
+from tests.support.service import QUICK, Service, eventually
 
 SEEN = {"observation": [0]}
 DECLARATION = {"observation_space": SPACES[0].model_dump(), "action_space": SPACES[1].model_dump()}
@@ -86,6 +86,27 @@ def test_a_model_goes_from_uniform_play_through_an_import_to_a_canary(service):
 def test_a_bad_decision_is_refused_with_its_cause_and_not_stored(api, empty, body, status, cause):
     assert cause in api.post(f"{empty}/decisions", body, status=status)["detail"]
     assert api.get(f"{empty}/experience")["decisions"]["made"] == 0
+
+
+def test_a_trained_version_carries_memory_through_decisions_and_judges_their_steps(service):
+    service.train(env="Recall-v0", model="deciding", history=3, steps=300, hyperparameters=QUICK)
+    model, seen = "/v1/models/deciding", {"observation": {"sign": [1], "step": 1}, "episode": "e"}
+    assert "memory:" in service.post(f"{model}/decisions", seen, status=422)["detail"]
+    keyed = {"json": seen | {"memory": None}, "headers": {"idempotency-key": "k"}}
+    first, again = (service.http.post(f"{model}/decisions", **keyed).json() for _ in range(2))
+    acted = service.post(f"{model}/act", {"observation": seen["observation"], "memory": None})
+    assert first["memory"] == again["memory"] == acted["memory"]
+    far = seen | {"observation": {"sign": [1000], "step": 2}, "memory": first["memory"]}
+    last = service.post(f"{model}/decisions", far)
+    own = [service.post(f"{model}/decisions", far | {"action": action, "episode": None}) for action in (0, 1)]
+    assert [made["memory"] == last["memory"] for made in own] == [action == last["action"] for action in (0, 1)]
+
+    service.post(f"{model}/outcomes", {"outcomes": [{"decision": last["id"], "terminated": True}]})
+    service.call("PATCH", model, {"reward_window_seconds": 0.01})
+    (judged,) = eventually(lambda: service.get(f"{model}/experience")["unfamiliar"])
+    assert (judged["version"], judged["steps"], judged["unfamiliar"]) == (last["version"], 2, 1)
+    assert service.get(f"{model}/experience")["versions"][0]["episodes"] == 1
+    assert 'policyserve_unfamiliar_steps{model="deciding"} 1.0' in service.http.get("/metrics").text
 
 
 def test_a_key_is_the_same_with_and_without_the_fast_path(service, service_without_fast_path):

@@ -17,18 +17,18 @@ from policyserve.api.queries.policy_cache import Deployment, PolicyCache, Served
 from policyserve.api.queries.rendering import JSON, listed
 from policyserve.encoding.actions import Choices
 from policyserve.errors import Conflict, InvalidInput, NotFound, TooLarge, brief
-from policyserve.policy.answers import choose
+from policyserve.policy.answers import choose, remember
 from policyserve.policy.exploration import Drawn, draw_near, draw_uniformly
 from policyserve.policy.file import Signature
 from policyserve.policy.query import Query, QueryLimits, field, parse_query
-from policyserve.registry.decisions import Choice, Draw, Made, NewDecision
+from policyserve.registry.decisions import Choice, Draw, Made, NewDecision, Redo
 from policyserve.registry.references import PRODUCTION, Pointers, split_reference
 from policyserve.schema.decisions import DecisionFields
 from policyserve.schema.refusals import validated
 
 _Loaded = TypeVar("_Loaded")
-# It is parsed on the event loop. The largest observation that a model may have is well within this.
-_MOST_BYTES, _LONGEST_KEY = 2**20, 255
+# It is parsed on the event loop. This holds one picture with its memory.
+_MOST_BYTES, _LONGEST_KEY = 2**22, 255
 _OWN_FIELDS, _NO_FIELDS, _NO_LIMITS = tuple(DecisionFields.model_fields), DecisionFields(), QueryLimits()
 _ACTION = field("action", single=True)
 
@@ -43,6 +43,10 @@ class _Request(NamedTuple):
     @property
     def may_be_uniform(self) -> bool:
         return self.query.get("explore") == 1
+
+    @property
+    def is_own(self) -> bool:
+        return self.fields.action is not None
 
 
 def _digest(content: bytes) -> bytes:
@@ -86,13 +90,16 @@ def _callers_own(signature: Signature, query: Query, fields: DecisionFields) -> 
     return Drawn(action, fields.probability, explored=False)
 
 
-def _reply(name: str, signature: Signature, made: Made) -> Reply:
+def _reply(name: str, signature: Signature, query: Query, made: Made) -> Reply:
     leaf, (version, taken, probability, explored) = signature.actions.leaf, made.choice
     action = np.frombuffer(taken, leaf.dtype).reshape(1, *leaf.shape)
     decision = {"id": made.id, "model": name, "version": version, "action": orjson.Fragment(listed(action))}
     if leaf.labels:
         decision["action_label"] = leaf.labels[action[0] - leaf.low[0]]
-    return Reply(200, orjson.dumps(decision | {"probability": probability, "explored": explored}), JSON)
+    decision |= {"probability": probability, "explored": explored}
+    if memories := remember(signature, query, action):
+        decision["memory"] = memories[0]
+    return Reply(200, orjson.dumps(decision), JSON)
 
 
 class Decider:
@@ -121,9 +128,8 @@ class Decider:
                     raise
                 version, deleted = draw.version, version
                 continue
-            result = await self._commits.decide(name, self._choose(deployment, served, request, draw, deleted))
-            if isinstance(result, Made):
-                return _reply(name, deployment.signature, result), None if result.choice.version is None else served
+            if not isinstance(result := await self._attempt(deployment, served, request, draw, deleted), Redo):
+                return result, None if request.is_own else served
             if selector is not None and selector.isdigit():
                 raise Conflict(
                     f"episode: {brief(request.fields.episode)} is not with version {selector}, and stays with the "
@@ -131,13 +137,41 @@ class Decider:
                 )
             version = result.version
 
+    async def _attempt(
+        self, deployment: Deployment, served: Served | None, request: _Request, draw: Draw, deleted: int | None
+    ) -> Reply | Redo:
+        name = deployment.pointers.name
+        # The caller's own action needs nothing of a version, not even the masks that it may insist on.
+        needs_version = not request.is_own or "memory" in request.query
+        signature = served.signature if served is not None and needs_version else deployment.signature
+        if served is None and request.query.get("risk"):
+            raise Conflict("risk: there is no version yet that could judge it")
+        query = parse_query(request.query, signature, False, _NO_LIMITS)
+        choice, mask = self._choose(served, signature, query, request), query.feeds.get("action_mask")
+        new = NewDecision(
+            deployment.created_at,
+            choice,
+            b"".join([query.feeds[leaf.name].tobytes() for leaf in signature.observations.leaves]),
+            None if mask is None else mask.tobytes(),
+            request.fields.episode,
+            None if request.is_own else draw,
+            None if served is None else served.version,
+            "memory" in request.query,
+            request.may_be_uniform,
+            deleted,
+            request.key_digest,
+            request.request_digest,
+        )
+        result = await self._commits.decide(name, new)
+        return result if isinstance(result, Redo) else _reply(name, signature, query, result)
+
     def _draw(self, pointers: Pointers, selector: str | None, request: _Request) -> Draw:
         try:
             version = pointers.resolve(selector)
         except Conflict as error:
             if not _is_unserved(pointers, selector):
                 raise
-            if request.may_be_uniform or request.fields.action is not None:
+            if request.may_be_uniform or request.is_own:
                 return Draw(None)
             raise Conflict(
                 f'{error}. Until then, send "explore": 1 for a uniform action, or your own "action"'
@@ -166,37 +200,20 @@ class Decider:
         loaded: _Loaded = loading.result()
         return loaded
 
-    def _choose(
-        self, deployment: Deployment, served: Served | None, request: _Request, draw: Draw, deleted: int | None
-    ) -> NewDecision:
-        fields, is_own = request.fields, request.fields.action is not None
-        signature = deployment.signature if served is None or is_own else served.signature
-        if served is None and request.query.get("risk"):
-            raise Conflict("risk: there is no version yet that could judge it")
-        query = parse_query(request.query, signature, False, _NO_LIMITS)
-        if is_own:
-            drawn = _callers_own(signature, query, fields)
+    def _choose(self, served: Served | None, signature: Signature, query: Query, request: _Request) -> Choice:
+        version = None
+        if request.is_own:
+            drawn = _callers_own(signature, query, request.fields)
         elif served is None:
             drawn = draw_uniformly(signature, query, self._random)
         else:
-            explore, query.explore = query.explore, 0
+            version, explore, query.explore = served.version, query.explore, 0
             outputs = (served.policy.predict if query.risk_alpha else served.policy.act)(query.feeds)
             own = choose(served.policy, query, outputs, self._rng)
             listed(own)  # Refuses an action that is not finite.
             drawn = draw_near(signature, query, own, explore, self._random)
-        action, mask = drawn.action.astype(signature.actions.leaf.dtype).tobytes(), query.feeds.get("action_mask")
-        return NewDecision(
-            deployment.created_at,
-            Choice(None if is_own or served is None else served.version, action, drawn.probability, drawn.explored),
-            b"".join([query.feeds[leaf.name].tobytes() for leaf in signature.observations.leaves]),
-            None if mask is None else mask.tobytes(),
-            fields.episode,
-            None if is_own else draw,
-            request.may_be_uniform,
-            deleted,
-            request.key_digest,
-            request.request_digest,
-        )
+        action = drawn.action.astype(signature.actions.leaf.dtype).tobytes()
+        return Choice(version, action, drawn.probability, drawn.explored)
 
 
 def _is_unserved(pointers: Pointers, selector: str | None) -> bool:
@@ -208,4 +225,4 @@ def _is_unserved(pointers: Pointers, selector: str | None) -> bool:
 
 def _can_answer(pointers: Pointers, selector: str | None, request: _Request) -> bool:
     """If not, another replica may know of a first version already, so the registry is asked before refusing."""
-    return request.may_be_uniform or request.fields.action is not None or not _is_unserved(pointers, selector)
+    return request.may_be_uniform or request.is_own or not _is_unserved(pointers, selector)

@@ -246,8 +246,8 @@ def _judge(
             continue
         unexplored = {index: episode for index, episode in episodes.items() if not played[index].explored}
         returns |= zip(unexplored, drift_of(policy, list(unexplored.values())), strict=True)
-        familiar = policy.familiar(np.concatenate([episode.observations[:-1] for episode in episodes.values()]))
-        if familiar is not None:
+        seen = np.concatenate([policy.history.along(episode, slice(-1)) for episode in episodes.values()])
+        if (familiar := policy.familiar(seen)) is not None:
             starts = np.cumsum([0, *(episode.steps for episode in episodes.values())])[:-1]
             unfamiliar |= zip(episodes, np.add.reduceat(~familiar, starts, dtype=int).tolist(), strict=True)
     return returns, unfamiliar
