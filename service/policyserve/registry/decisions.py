@@ -15,6 +15,8 @@ from policyserve.registry.ledgers import Ledger
 
 MOST_STEPS = 10_000
 """A longer episode is cut there, or a task that never ends would never become experience or meet a newer version."""
+# An episode is stored as one value, so one of pictures is cut sooner.
+_MOST_OBSERVED_BYTES = 2**26
 _ROWS_AT_ONCE = 1000
 # The number finds the row. The random rest tells it from another model's, and from one that a restored backup lacks.
 _ID, _RANDOM_DIGITS = re.compile(r"([0-9a-f]{10,15})[0-9a-f]{12}"), 12
@@ -143,7 +145,7 @@ def _needs_memory_of(version: int | None, new: NewDecision) -> bool:
 
 
 def _continuing(position: _Position | None, new: NewDecision) -> _Position:
-    if position is None or position.step >= MOST_STEPS:
+    if position is None or position.step >= min(MOST_STEPS, _MOST_OBSERVED_BYTES // len(new.observation)):
         return _Position()
     return _Position() if position.version is not None and position.version == new.deleted_version else position
 

@@ -1,5 +1,6 @@
 """From decisions and outcomes to experience, on both databases."""
 
+import numpy as np
 import pytest
 import sqlalchemy as sa
 
@@ -127,6 +128,17 @@ def test_masks_labels_and_the_callers_own_actions_reach_the_log(database, replic
     assert episode.observations.tolist() == [[0.1, 1e12, 1]] * 3
     assert episode.masks.tolist() == [[1, 1, 1], [0, 0, 1], [0, 0, 1]]
     assert (episode.probabilities.tolist(), unknown_chance.probabilities) == ([0.25, 1], None)
+
+
+def test_pictures_and_continuous_actions_reach_the_log_as_they_were(database, replica):
+    screen = np.random.default_rng(0).integers(0, 256, (24, 24, 3))
+    declare_with_versions(database, "shop", [], (Box(shape=[24, 24, 3], dtype="uint8"), Box(low=[0, 0], high=[2, 5])))
+    made = replica.decide(observation=screen.tolist(), explore=1)
+    replica.end_windows()
+    ((_, episode),) = replica.episodes()
+    assert episode.observations[0].tolist() == screen.ravel().tolist()
+    assert episode.actions.tolist() == [pytest.approx(made["action"])]
+    assert episode.probabilities.tolist() == [made["probability"]] == [0.1]
 
 
 def test_two_processes_that_close_the_same_decisions_store_them_once(database, replica, monkeypatch):

@@ -159,7 +159,10 @@ def test_ddpg_update_equals_autograd(preset, given, either_library):
         if config.imitation:
             cloning = ((actions - taken) ** 2 / 2).sum(1).mean() / (actions - taken).detach().square().mean().sqrt()
             loss = loss / slope.square().mean().sqrt() + config.imitation * cloning
-        actor.descend(loss + (config.saturation_penalty + config.restraint * slope.abs().quantile(0.5)) * (logits**2 / 2).sum(1).mean())
+        actor.descend(
+            loss
+            + (config.saturation_penalty + config.restraint * slope.abs().quantile(0.5)) * (logits**2 / 2).sum(1).mean()
+        )
         agent.update(batch)
         for network in (*critics, actor):
             network.assert_matched()

@@ -67,7 +67,8 @@ class FastPath:
         """Whether `write` will get the reply, at the end of this turn of the loop or at `flush`."""
         path, (route, reference), headers = target
         try:
-            if (served := self._policies.peek(reference)) is None:
+            # Pictures take long enough to need a thread.
+            if (served := self._policies.peek(reference)) is None or served.policy.observations.pictures:
                 return False
             answer = self._queries.read(route, served, body, headers)
         except Exception:

@@ -21,7 +21,7 @@ from policyserve.policy.answers import choose, remember
 from policyserve.policy.exploration import Drawn, draw_near, draw_uniformly
 from policyserve.policy.file import Signature
 from policyserve.policy.query import Query, QueryLimits, field, parse_query
-from policyserve.registry.decisions import Choice, Draw, Made, NewDecision, Redo
+from policyserve.registry.decisions import Choice, Draw, Made, NewDecision
 from policyserve.registry.references import PRODUCTION, Pointers, split_reference
 from policyserve.schema.decisions import DecisionFields
 from policyserve.schema.refusals import validated
@@ -128,8 +128,14 @@ class Decider:
                     raise
                 version, deleted = draw.version, version
                 continue
-            if not isinstance(result := await self._attempt(deployment, served, request, draw, deleted), Redo):
-                return result, None if request.is_own else served
+            given = (deployment, served, request, draw, deleted)
+            # A picture takes milliseconds to decode and to run, which would hold up every other model.
+            is_heavy = deployment.signature.observations.pictures
+            signature, query, new = (
+                await asyncio.to_thread(self._prepare, *given) if is_heavy else self._prepare(*given)
+            )
+            if isinstance(result := await self._commits.decide(name, new), Made):
+                return _reply(name, signature, query, result), None if request.is_own else served
             if selector is not None and selector.isdigit():
                 raise Conflict(
                     f"episode: {brief(request.fields.episode)} is not with version {selector}, and stays with the "
@@ -137,10 +143,9 @@ class Decider:
                 )
             version = result.version
 
-    async def _attempt(
+    def _prepare(
         self, deployment: Deployment, served: Served | None, request: _Request, draw: Draw, deleted: int | None
-    ) -> Reply | Redo:
-        name = deployment.pointers.name
+    ) -> tuple[Signature, Query, NewDecision]:
         # The caller's own action needs nothing of a version, not even the masks that it may insist on.
         needs_version = not request.is_own or "memory" in request.query
         signature = served.signature if served is not None and needs_version else deployment.signature
@@ -148,22 +153,24 @@ class Decider:
             raise Conflict("risk: there is no version yet that could judge it")
         query = parse_query(request.query, signature, False, _NO_LIMITS)
         choice, mask = self._choose(served, signature, query, request), query.feeds.get("action_mask")
-        new = NewDecision(
-            deployment.created_at,
-            choice,
-            b"".join([query.feeds[leaf.name].tobytes() for leaf in signature.observations.leaves]),
-            None if mask is None else mask.tobytes(),
-            request.fields.episode,
-            None if request.is_own else draw,
-            None if served is None else served.version,
-            "memory" in request.query,
-            request.may_be_uniform,
-            deleted,
-            request.key_digest,
-            request.request_digest,
+        return (
+            signature,
+            query,
+            NewDecision(
+                deployment.created_at,
+                choice,
+                b"".join([query.feeds[leaf.name].tobytes() for leaf in signature.observations.leaves]),
+                None if mask is None else mask.tobytes(),
+                request.fields.episode,
+                None if request.is_own else draw,
+                None if served is None else served.version,
+                "memory" in request.query,
+                request.may_be_uniform,
+                deleted,
+                request.key_digest,
+                request.request_digest,
+            ),
         )
-        result = await self._commits.decide(name, new)
-        return result if isinstance(result, Redo) else _reply(name, signature, query, result)
 
     def _draw(self, pointers: Pointers, selector: str | None, request: _Request) -> Draw:
         try:
