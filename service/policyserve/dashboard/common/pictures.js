@@ -41,7 +41,8 @@ class Picture {
   get description() {
     const { width, height, channels } = this.#layout;
     const shown = channels > MOST_TILES ? `the first ${MOST_TILES} of ${channels}` : channels;
-    return `${width} × ${height}, ${{ 1: "grey", 3: "colour" }[channels] ?? `${shown} channels side by side`}`;
+    const kind = { 1: "grey", 3: "colour" }[channels] ?? `${shown} channels side by side`;
+    return `${width} wide, ${height} high, ${kind}`;
   }
 
   /** Its nested lists within a whole observation. */
