@@ -77,7 +77,10 @@ class Prediction(NamedTuple):
     """(batch,): whether the observation lies near any that the version learned from. None likewise."""
 
     def rows(self, start: int, stop: int) -> "Prediction":
-        return self._make(None if array is None else array[start:stop] for array in self)
+        supported, familiar = (None if flags is None else flags[start:stop] for flags in self[3:])
+        return Prediction(
+            self.action[start:stop], self.mean[start:stop], self.quantiles[start:stop], supported, familiar
+        )
 
 
 class Signature:

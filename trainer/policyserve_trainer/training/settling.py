@@ -74,7 +74,8 @@ class Settler:
         self, factory: Factory, agent: Agent, replay: Replay, rng: np.random.Generator, check_in: CheckIn
     ) -> None:
         self._factory, self._agent, self._rng, self._check_in = factory, agent, rng, check_in
-        self._raw, self._replay, self._features = replay, replay, agent.encoder.served
+        self._raw = self._replay = replay
+        self._features: Callable[[Array], Array] = agent.encoder.served
         if agent.encoder.learns:
             # The encoder stays as it is, so each picture needs to pass through it only once.
             self._replay, self._features = replay.encoded(self._encode), lambda features: features
@@ -82,7 +83,7 @@ class Settler:
         self._critic = Critic(agent.encoder.features, factory.actions, config, rng)
         self._critic.network.load(agent.critic.network.average.parameters)
         self._critic.units.restore(agent.critic.units.state())
-        episode_length = replay.size / max(np.count_nonzero(replay.flags[: replay.size] & LAST), 1)
+        episode_length = replay.size / max(int(np.count_nonzero(replay.flags[: replay.size] & LAST)), 1)
         horizon = min(episode_length, 1 / max(1 - config.gamma, 1e-9))
         self._n_step = min(max(round(horizon / _SUMS_PER_HORIZON), 1), _MOST_SUMMED_STEPS)
 
