@@ -3,7 +3,9 @@
 import asyncio
 import functools
 import re
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -13,12 +15,14 @@ from policyserve.api.queries import open_inference
 from policyserve.api.queries.policy_cache import Served
 from policyserve.api.queries.rendering import ActAnswer, QuantilesAnswer
 from policyserve.api.side_work import SideWork
-from policyserve.policy.file import PolicyMetadata, Signature
+from policyserve.policy.file import Policy, PolicyMetadata, Signature
 from policyserve.policy.query import RISK_CANDIDATES, Query, QueryLimits, parse_query
 from policyserve.runtime.settings import Settings
 
 Answer: TypeAlias = ActAnswer | QuantilesAnswer | open_inference.InferenceAnswer
 """A reply in the making: `add` takes the policy's outputs for each part of its `query`, and `finish` gives it."""
+
+_Result = TypeVar("_Result")
 
 _V1 = re.compile(r"/v1/models/([^/]+)/(act|quantiles)")
 _V2 = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
@@ -62,6 +66,7 @@ class QueryHandler:
     def __init__(self, settings: Settings, side_work: SideWork) -> None:
         self._limits = QueryLimits(settings.max_observations, settings.max_reply_numbers, settings.max_body_bytes)
         self._side_work, self._rng = side_work, np.random.default_rng()
+        self._heavy_work = ThreadPoolExecutor(1, "heavy policies")
 
     def read(self, route: str, served: Served, body: bytes, headers: dict[bytes, bytes]) -> Answer:
         return self._begin(route, served, _parse(served.signature, route, body, headers, self._limits))
@@ -73,9 +78,9 @@ class QueryHandler:
 
     async def answer(self, route: str, served: Served, body: bytes, headers: dict[bytes, bytes]) -> Reply:
         """A part at a time, so that small requests are served in between."""
-        policy = served.policy
+        run = self._in_thread if served.policy.observations.pictures else _at_once
         if (open_inference.text_size(body, headers) if route == "infer" else len(body)) <= _INLINE_BYTES:
-            answer = self.read(route, served, body, headers)
+            answer = await run(lambda: self.read(route, served, body, headers))
         else:
             parsed = await self._side_work.run(_parse, served.signature.metadata, route, body, headers, self._limits)
             answer = self._begin(route, served, parsed)
@@ -83,6 +88,17 @@ class QueryHandler:
         for start in range(0, answer.query.count, stride):
             if start:
                 await asyncio.sleep(0)
-            part = answer.query.part(start, start + stride)
-            answer.add(part, (policy.predict if answer.predicts else policy.act)(part.feeds))
+            await run(functools.partial(_add, answer, served.policy, answer.query.part(start, start + stride)))
         return answer.finish()
+
+    async def _in_thread(self, work: Callable[[], _Result]) -> _Result:
+        """Decoding a picture and running a network both release the interpreter's lock."""
+        return await asyncio.get_running_loop().run_in_executor(self._heavy_work, work)
+
+
+async def _at_once(work: Callable[[], _Result]) -> _Result:
+    return work()
+
+
+def _add(answer: Answer, policy: Policy, part: Query) -> None:
+    answer.add(part, (policy.predict if answer.predicts else policy.act)(part.feeds))
