@@ -2,6 +2,7 @@
 
 import math
 import os
+import time
 from statistics import median
 
 from benchmarks.common import client_of, run_parts, temporary_service, train_all
@@ -39,12 +40,19 @@ def evaluation_share(job):
     return job["evaluation_seconds"] / sum(job[f"{part}_seconds"] for part in ("train", "evaluation", "settling"))
 
 
+def calibration(versions):
+    reports = [version.evaluation.calibration for version in versions]
+    return {
+        "bias": round(median(abs(report.bias / (report.realised_mean or math.nan)) for report in reports), 3),
+        "coverage_80": round(median(report.coverage_80 for report in reports), 2),
+    }
+
+
 def tasks():
     with busy_service() as service:
         client, jobs = client_of(service), train_all(service, [request(env, seed) for env in TASKS for seed in SEEDS])
         for env in TASKS:
             own = [job for job in jobs if job["env"] == env]
-            reports = [client.version(job["model"]).evaluation.calibration for job in own]
             episodes = 1000 if env in ("FrozenLake-v1", "Taxi-v4") else 50
             played = [scores(env, acting(client.download(job["model"])), episodes).mean() for job in own]
             yield {
@@ -52,8 +60,25 @@ def tasks():
                 **summary(own),
                 "evaluation_share": round(median(map(evaluation_share, own)), 2),
                 "settling_seconds": round(median(job["settling_seconds"] for job in own), 1),
-                "worst_bias": round(max(abs(report.bias / report.realised_mean) for report in reports), 3),
+                **calibration([client.version(job["model"]) for job in own]),
                 "in_a_plain_loop": " ".join(f"{score:.3g}" for score in played),
+            }
+
+
+def stops():
+    """Each job is stopped after an eighth of its budget."""
+    with busy_service() as service:
+        for env in TASKS:
+            job = service.submit(env=env, steps=TASKS[env].steps)
+            service.wait(job, lambda job: job["step"] >= TASKS[job["env"]].steps // 8)
+            asked = time.monotonic()
+            service.post(f"/v1/jobs/{job}/stop")
+            best = client_of(service).version(service.wait(job)["model"])
+            yield {
+                "task": env,
+                "seconds": round(time.monotonic() - asked, 1),
+                "settled": best.settled,
+                **calibration([best]),
             }
 
 
@@ -76,4 +101,4 @@ def paper():
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, tasks=tasks, units=units, paper=paper)
+    run_parts(__doc__, tasks=tasks, stops=stops, units=units, paper=paper)

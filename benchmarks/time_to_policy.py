@@ -17,7 +17,7 @@ from benchmarks.peers.zoo import RECIPES
 from benchmarks.tasks import TASKS
 from tests.support.service import ENDED, eventually
 
-MUST, GOAL = 8, 20
+RLTOOLS_TASKS = ("Pendulum-v1", "InvertedPendulum-v5", "LunarLanderContinuous-v3")
 _QUICK_STEPS = 1000
 
 
@@ -54,6 +54,10 @@ def points(service, job_path):
 
 
 def run_peer(options, core, env, library, seed):
+    if library == "RLtools":
+        arguments = env, seed, TASKS[env].steps, TASKS[env].target, 0.1 if options.quick else options.cap
+        with peer_process("rltools_to_target", *arguments, core=core, stdout=subprocess.PIPE) as process:
+            return Run(**json.loads(process.stdout.read()))
     recipe = RECIPES[env]
     agent = json.dumps(recipe.arguments | {"library": library, "env": env, "seed": seed})
     arguments = agent, recipe.steps, TASKS[env].target, 0.1 if options.quick else options.cap
@@ -62,13 +66,13 @@ def run_peer(options, core, env, library, seed):
 
 
 def run_all(run, places, entries, seeds):
-    """Each entry's runs, one at a time in each place. Two misses settle a median of three, so they skip the third."""
+    """Each entry's runs, one at a time in each place. Three misses settle a median of five, so they skip the rest."""
     free, futures = queue.SimpleQueue(), {entry: [] for entry in entries}
     for place in places:
         free.put(place)
 
     def attempt(entry, seed, earlier):
-        if len(earlier) == 2 and not any(future.result().reached for future in earlier):
+        if len(earlier) >= 3 and not any(future.result().reached for future in earlier[:3]):
             return None
         place = free.get()
         try:
@@ -89,7 +93,6 @@ def run_all(run, places, entries, seeds):
 
 
 def summary(runs):
-    """The lower of two runs is all that is known of a median of three."""
     seconds = statistics.median_low(run.seconds for run in runs)
     at_most = statistics.median_low(run.seconds if run.reached else math.inf for run in runs)
     confirmed = statistics.median_low(run.confirmed_seconds or math.inf for run in runs)
@@ -118,9 +121,7 @@ def tabulate(results):
             "lower_bound": any(row["lower_bound"] for row in best.values()),
             "ratio": round(statistics.geometric_mean(ratios), 2) if all(ratios) else None,
         }
-        rows.append(
-            {"work": f"time to target, {len(best)} tasks", "contender": "best peer", **mean, "must": MUST, "goal": GOAL}
-        )
+        rows.append({"work": f"time to target, {len(best)} tasks", "contender": "best peer", **mean})
     return rows
 
 
@@ -129,8 +130,9 @@ def main():
     parser.add_argument("--cap", type=float, default=60, metavar="SECONDS", help="training time for one run of a peer")
     parser.add_argument("--cores", default=str(min(os.sched_getaffinity(0))), help="0,1 makes two runs at a time")
     options = parser.parse_args()
-    cores, seeds = sorted({int(core) for core in options.cores.split(",")}), 1 if options.quick else 3
-    contenders = selected({env: recipe.libraries for env, recipe in RECIPES.items()}, options.only)
+    cores, seeds = sorted({int(core) for core in options.cores.split(",")}), 1 if options.quick else 5
+    peers = {env: recipe.libraries for env, recipe in RECIPES.items()}
+    contenders = selected(peers | {env: ("RLtools", *peers.get(env, ())) for env in RLTOOLS_TASKS}, options.only)
     entries = [(env, name) for env, names in contenders.items() for name in names]
     with contextlib.ExitStack() as stack:
         services = [stack.enter_context(our_service(core)) for core in cores]

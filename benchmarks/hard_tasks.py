@@ -1,0 +1,47 @@
+"""Default jobs on MuJoCo's bodies, and jobs with `history` on tasks that hide part of their state."""
+
+import sys
+
+import gymnasium
+import numpy as np
+
+import tests.support.environments  # noqa: F401
+from benchmarks.common import client_of, run_parts, train_all
+from benchmarks.learning import busy_service
+
+BODIES, SEEDS = ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5", "Ant-v5", "Humanoid-v5"), range(3)
+HIDDEN = {"CartPoleWithoutSpeeds-v0": 475, "PendulumWithoutSpeed-v0": -250, "LatePendulum-v0": -250}
+
+
+def bodies():
+    with busy_service() as service:
+        for seed in SEEDS:
+            for job in train_all(service, [{"env": env, "seed": seed, "steps": 100_000} for env in BODIES]):
+                row = {name: job[name] for name in ("env", "seed", "test_return", "train_seconds")}
+                print(row, file=sys.stderr)
+                yield row
+
+
+def played_over_http(env_id, policy, episodes=20):
+    envs = [gymnasium.make(env_id) for _ in range(episodes)]
+    seen = np.array([env.reset(seed=50_000 + index)[0] for index, env in enumerate(envs)])
+    state, playing, total = None, set(range(episodes)), 0.0
+    while playing:
+        actions, state = policy.predict(seen, state)
+        for index in sorted(playing):
+            seen[index], reward, terminated, truncated, _ = envs[index].step(actions[index])
+            total += reward
+            playing -= {index} if terminated or truncated else set()
+    return total / episodes
+
+
+def hidden():
+    with busy_service() as service:
+        for env, must in HIDDEN.items():
+            specs = [{"env": env, "seed": seed, "history": 4, "steps": 20_000} for seed in SEEDS]
+            policies = [client_of(service).policy(job["model"]) for job in train_all(service, specs)]
+            yield {"task": env, "must": must, "returns": " ".join(f"{played_over_http(env, p):.0f}" for p in policies)}
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, bodies=bodies, hidden=hidden)
