@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from policyserve.api.bodies import parse_json
-from policyserve.api.live.packing import pack_all
+from policyserve.api.live.packing import pack_all, pack_each
 from policyserve.encoding.actions import ActionCodec, Choices, action_codec
 from policyserve.encoding.episodes import Episode
 from policyserve.encoding.masks import MaskCodec
@@ -99,9 +99,9 @@ def store(registry_url: str, name: str, body: bytes) -> Stored:
 
 def as_rows(database: Database, name: str, played: Sequence[Played]) -> list[experience.NewEpisode]:
     returns, unfamiliar = _judge(database, name, played)
-    now, rows = timestamp(), []
+    now, packed, rows = timestamp(), pack_each([each.episode for each in played]), []
     for index, (id, episode, version, explored, ended_at) in enumerate(played):
-        arrays = episode.pack()
+        arrays = packed[index]
         predicted, realised = returns.get(index) or (None, None)
         rows.append(
             experience.NewEpisode(

@@ -1,5 +1,7 @@
 """Packing many episodes at once, into the very bytes that `Episode.pack` gives for each."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import orjson
 
@@ -15,6 +17,23 @@ def pack_all(arrays: dict[str, Array], steps: Array, terminated: Array) -> list[
         stacked = {name: array[starts[alike, None] + np.arange(length)] for name, array in arrays.items()}
         stacked["observations"] = arrays["observations"][(starts[alike] + alike)[:, None] + np.arange(length + 1)]
         for index, content in zip(alike.tolist(), _pack_alike(stacked, bool(ended)), strict=True):
+            packed[index] = content
+    return packed
+
+
+def pack_each(episodes: Sequence[Episode]) -> list[bytes]:
+    """For logged episodes of one model."""
+    kinds: dict[tuple[int, bool, bool, bool], list[int]] = {}
+    for index, each in enumerate(episodes):
+        kinds.setdefault((each.steps, each.terminated, each.masks is None, each.probabilities is None), []).append(
+            index
+        )
+    packed = [b""] * len(episodes)
+    for alike in kinds.values():
+        first = episodes[alike[0]]
+        names = [name for name, value in vars(first).items() if isinstance(value, np.ndarray)]
+        stacked = {name: np.array([getattr(episodes[index], name) for index in alike]) for name in names}
+        for index, content in zip(alike, _pack_alike(stacked, first.terminated), strict=True):
             packed[index] = content
     return packed
 
