@@ -19,15 +19,12 @@ _Row: TypeAlias = sa.Row[Any, *tuple[Any, ...]]
 _CLAIM_SECONDS = 2
 _LONGEST_NAME = 170
 
-_c, _later = t.decisions.c, t.decisions.alias("later")
+_c, _later, _next = t.decisions.c, t.decisions.alias("later"), t.decisions.alias("following")
 _READ = [column for column in _c if column.name not in ("model", "key_digest", "request_digest", "stored_as")]
-_NEXT_STEP = (
-    sa.select(_later.c.step)
-    .where(_later.c.model == _c.model, _later.c.episode == _c.episode, _later.c.number > _c.number)
-    .order_by(_later.c.number)
-    .limit(1)
-    .scalar_subquery()
-)
+# By way of its number, which the index of episodes holds. Asked for its step, SQLite would scan all later decisions.
+_NEXT = sa.select(sa.func.min(_later.c.number)).correlate(t.decisions)
+_NEXT = _NEXT.where(_later.c.model == _c.model, _later.c.episode == _c.episode, _later.c.number > _c.number)
+_NEXT_STEP = sa.select(_next.c.step).where(_next.c.model == _c.model, _next.c.number == _NEXT.scalar_subquery())
 _CLOSE = "UPDATE decisions SET observation = NULL, mask = NULL, episode = NULL, stored_as = {} WHERE model = ? AND {}"
 
 
@@ -91,7 +88,8 @@ def seal(database: Database, model: str, most: int) -> Ledger | None:
 def read(database: Database, ledger: Ledger, most: int) -> Sweep:
     """The episodes that end among the sealed decisions. It stops once they hold `most` decisions."""
     of_model = _c.model == ledger.model
-    sealed = sa.select(*_READ, sa.func.coalesce(_NEXT_STEP, 0).label("next_step")).order_by(_c.number)
+    next_step = sa.case((_c.episode.is_not(None), _NEXT_STEP.scalar_subquery()))
+    sealed = sa.select(*_READ, next_step.label("next_step")).order_by(_c.number)
     with database.read(isolated=True) as connection:
         rows = connection.execute(sealed.where(of_model, _c.number.between(ledger.swept + 1, ledger.sealed))).all()
         last, ends, size = ledger.sealed, {}, 0

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
-from policyserve.api.live import intake
+from policyserve.api.live import closer, intake
 from policyserve.errors import Conflict, NotFound
 from policyserve.registry import aliases, canaries, closing, decisions, experience, models, versions
 from policyserve.registry import tables as t
@@ -199,7 +199,7 @@ def test_a_copy_of_the_registry_goes_on_where_it_was(database, replica, tmp_path
     moved.close()
 
 
-def test_no_statement_does_more_work_in_a_longer_log(tmp_path):
+def test_no_statement_does_more_work_in_a_longer_log(tmp_path, monkeypatch):
     """By SQLite's own count of the instructions that it runs, which a scan of either table would multiply."""
     url, instructions = sqlite_url(tmp_path / "registry.db"), []
     (database := intake.database_at(url)).migrate()
@@ -215,9 +215,17 @@ def test_no_statement_does_more_work_in_a_longer_log(tmp_path):
         instructions.clear()
         made = [replica.decide(key=b"%d %d" % (stored, step), episode="e") for step in range(2)]
         replica.report((made[1], 0, True))
-        replica.end_windows()
+        so_far = len(instructions)
+        with database.write() as connection:
+            connection.execute(t.decisions.update().values(made_at=0))
+        replica.decide_all([{}] * stored)
+        del instructions[so_far:]
+        with monkeypatch.context() as patch:
+            patch.setattr(closer, "_MOST_DECISIONS", 10)
+            replica.close_due()
         experience.delete(database, "shop", "2000-01-01", "2000-01-02")
-        assert replica.summary().decisions.pending == 0 < canaries.get(database, "shop", "production").episodes
+        assert replica.summary().decisions.pending == stored
+        assert canaries.get(database, "shop", "production").episodes > stored
         costs.append(len(instructions))
     replica.close()
     assert 0 < costs[1] < 1.5 * costs[0]
