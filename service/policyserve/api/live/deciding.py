@@ -14,7 +14,7 @@ from policyserve.api.bodies import parse_json
 from policyserve.api.live.group_commit import PATIENCE_SECONDS, GroupCommit, no_answer
 from policyserve.api.problems import Reply
 from policyserve.api.queries.policy_cache import Deployment, PolicyCache, Served
-from policyserve.api.queries.rendering import JSON, listed
+from policyserve.api.queries.rendering import JSON, listed, overflow
 from policyserve.encoding.actions import Choices
 from policyserve.errors import Conflict, InvalidInput, NotFound, TooLarge, brief
 from policyserve.policy.answers import choose, remember
@@ -217,7 +217,8 @@ class Decider:
             version, explore, query.explore = served.version, query.explore, 0
             outputs = (served.policy.predict if query.risk_alpha else served.policy.act)(query.feeds)
             own = choose(served.policy, query, outputs, self._rng)
-            listed(own)  # Refuses an action that is not finite.
+            if own.dtype.kind == "f" and not np.isfinite(own).all():
+                raise overflow()
             drawn = draw_near(signature, query, own, explore, self._random)
         action = drawn.action.astype(signature.actions.leaf.dtype).tobytes()
         return Choice(version, action, drawn.probability, drawn.explored)

@@ -1,6 +1,7 @@
 """Decisions and outcomes that wait together share one transaction, and are answered once it is on disk."""
 
 import asyncio
+import math
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ PATIENCE_SECONDS = 2.0
 # The callers that a commit has answered mostly come straight back. The next commit waits for them, for up to this share
 # of the time that the last one took. Otherwise they would split into two groups, each waiting out the other's commit.
 _GATHERING_SHARE, _LONGEST_GATHERING_SECONDS = 0.5, 0.01
+_ANSWERING_TURNS = 16
 
 
 class _Waiting(NamedTuple):
@@ -67,12 +69,22 @@ class GroupCommit:
 
         def conclude(writing: asyncio.Future[list[Any]]) -> None:
             deadline.cancel()
-            _answer(group, [error] * len(group) if (error := writing.exception()) else writing.result())
+            results = [error] * len(group) if (error := writing.exception()) else writing.result()
             self._abandoned, self._expected = None, len(self._waiting) + len(group)
             pause = min(_GATHERING_SHARE * (time.perf_counter() - started), _LONGEST_GATHERING_SECONDS)
-            self._gathering = loop.call_later(pause, self._start, loop)
+            self._answer_in_turns(loop, group, results, math.ceil(len(group) / _ANSWERING_TURNS), pause)
 
         loop.run_in_executor(self._thread, self._write, group, abandoned).add_done_callback(conclude)
+
+    def _answer_in_turns(
+        self, loop: asyncio.AbstractEventLoop, group: list[_Waiting], results: list[Any], stride: int, pause: float
+    ) -> None:
+        """Answered all at once, the callers would come back all at once, and every `act` would wait for both bursts."""
+        _answer(group[:stride], results[:stride])
+        if group[stride:]:
+            loop.call_soon(self._answer_in_turns, loop, group[stride:], results[stride:], stride, pause)
+        elif self._abandoned is None and self._gathering is None:
+            self._gathering = loop.call_later(pause, self._start, loop)
 
     def _take_group(self) -> list[_Waiting]:
         rows = count = 0
