@@ -4,6 +4,7 @@ import warnings
 
 import gymnasium
 import numpy as np
+import orjson
 import pytest
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
@@ -14,8 +15,9 @@ from examples.inventory import Inventory
 from policyserve import Client, load_policy
 from policyserve.client.jobs import JobFailed
 from policyserve.client.policies import UnsettledWarning
+from policyserve.client.transport import to_json
 from policyserve.errors import Conflict, InvalidInput, NotFound, Unavailable
-from tests.support.service import QUICK, free_port
+from tests.support.service import QUICK, free_port, run_command
 from tests.support.truth import acting, scores
 
 
@@ -127,6 +129,60 @@ def test_evaluate_policy_scores_a_remote_policy(client, trained, env_id):
     envs.seed(50_000)
     theirs, _ = evaluate_policy(policy, envs, n_eval_episodes=2)
     assert theirs == pytest.approx(scores(env_id, acting(policy), 2).mean(), rel=1e-5)
+
+
+def test_memory_is_carried_by_act_predict_decisions_and_the_recorder(service, client):
+    given = {"hidden_sizes": [32], "settle_updates": 20, "settle_steps": 100}
+    client.train("Recall-v0", model="remembering", history=3, steps=1500, seed=0, hyperparameters=given).wait()
+    for policy in (client.policy("remembering"), client.download("remembering")):
+        envs = DummyVecEnv([lambda: Monitor(gymnasium.make("Recall-v0"))] * 2)
+        envs.seed(0)
+        assert evaluate_policy(policy, envs, n_eval_episodes=10) == (1, 0)
+        observation = {"sign": [1], "step": 1}
+        with pytest.raises(InvalidInput, match="send null at an episode's first step"):
+            policy.act(observation)
+        policy.act(observation, memory=None)
+        first = policy.memory
+        assert (
+            policy.predict(observation, first, episode_start=[True])[1]
+            == first
+            != policy.predict(observation, first)[1]
+        )
+        assert policy.predict([observation] * 2, [first] * 2, np.array([False, True]))[1].index(first) == 1
+        policy.quantiles([observation], memory=None)
+        assert policy.memory == [first] == [client.decide("remembering", observation, memory=None).memory]
+
+    env = gymnasium.make("Recall-v0")
+    with client.recorder("remembering") as recorder:
+        for seed in range(6):
+            (observation, _), ended = env.reset(seed=seed), False
+            while not ended:
+                observation, reward, ended, _, _ = env.step(recorder.act(observation))
+                recorder.observe(observation, reward, ended)
+            assert reward == 1
+    asked = run_command("act", "remembering", '{"sign": [1], "step": 1}', "--memory=null", url=service.url)
+    assert f"--memory '\"{first}\"'" in asked.stderr
+
+
+@pytest.mark.parametrize("kwargs", [{"layout": "first"}, {"mixed": True}], ids=["alone", "in-a-dict"])
+def test_pictures_travel_as_png_without_loss(service, client, kwargs):
+    env, name = gymnasium.make("Spot-v0", **kwargs), f"png-{len(kwargs.get('layout', ''))}"
+    client.declare(name, env.observation_space, env.action_space)
+    policy, seen = client.policy(name), [env.reset(seed=seed)[0] for seed in range(2)]
+    stacked = {key: np.stack([each[key] for each in seen]) for key in seen[0]} if "mixed" in kwargs else np.stack(seen)
+    sent = [policy.document(each, None)["observation"] for each in seen]
+    screens = [each["screen"] if "mixed" in kwargs else each for each in sent]
+    assert set(map(type, screens)) == {str}
+    for batch in (seen, stacked, sent):
+        found = policy.document(batch, None)["observations"]
+        assert [each["screen"] if "mixed" in kwargs else each for each in found] == screens
+
+    with client.recorder(name) as recorder:
+        recorder.log(seen[0], 0)
+        recorder.observe(seen[1], 1, terminated=True)
+    episodes = f"/v1/models/{name}/experience/episodes"
+    stored = service.get(f"{episodes}/{service.get(episodes)['items'][0]['id']}")["observations"]
+    assert stored == orjson.loads(to_json(seen))
 
 
 def test_a_described_model_takes_labels_in_its_download_too(service, client):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from policyserve.cli.common import AsJson, Reference, Url, application, connect, parse_json, print_json, printable
-from policyserve.cli.queries import NEGATIVE_NUMBERS, ActionMask, Risk, read_value
+from policyserve.cli.queries import NEGATIVE_NUMBERS, ActionMask, Memory, Risk, print_memory, read_memory, read_value
 
 commands = application()
 
@@ -22,6 +22,7 @@ def decide(
     risk: Risk = None,
     action: Annotated[str | None, typer.Option(help="The action that you chose yourself, as JSON or a label.")] = None,
     probability: Annotated[float | None, typer.Option(help="The chance with which you chose it.")] = None,
+    memory: Memory = None,
     idempotency_key: Annotated[str | None, typer.Option(help="A repeat with it gets the same decision.")] = None,
     url: Url = None,
     as_json: AsJson = False,
@@ -36,12 +37,14 @@ def decide(
         risk=risk,
         action=None if action is None else read_value("--action", action),
         probability=probability,
+        memory=read_memory(memory),
         idempotency_key=idempotency_key,
     )
     if as_json:
         print_json(decision)
     else:
         print(decision.id, json.dumps(decision.action))
+        print_memory(decision.memory)
 
 
 @commands.command(context_settings=NEGATIVE_NUMBERS)

@@ -90,6 +90,9 @@ def train(
         str | None, typer.Option(help="ends or cuts. [default: ends if the observation has a clock]")
     ] = None,
     target_return: Annotated[float | None, typer.Option(help="End once this is met and confirmed.")] = None,
+    history: Annotated[
+        int | None, typer.Option(help="How many recent observations the policy sees. [default: 1]")
+    ] = None,
     seed: int | None = None,
     init_from: Annotated[str | None, typer.Option(metavar="REF", help="Start from this version's weights.")] = None,
     hyperparameter: Annotated[
@@ -123,6 +126,7 @@ def train(
         max_environment_steps=max_environment_steps,
         time_limit=time_limit,
         target_return=target_return,
+        history=history,
         seed=seed,
         init_from=init_from,
         hyperparameters=parse_pairs(hyperparameter),

@@ -26,6 +26,9 @@ Observation = Annotated[
 ]
 ActionMask = Annotated[str | None, typer.Option(help="JSON, such as [1,0,1].")]
 Risk = Annotated[float | None, typer.Option(help="Choose by the mean of this worst share of outcomes.")]
+Memory = Annotated[
+    str | None, typer.Option(help="For a version with history: null at an episode's first step, then the last reply's.")
+]
 # An observation such as -1 is no option.
 NEGATIVE_NUMBERS = {"ignore_unknown_options": True}
 _STATISTICS = ("mean", "std", "value_at_risk", "cvar")
@@ -39,6 +42,16 @@ def read_value(name: str, text: str) -> Any:
         if text == "-" or text.lstrip().startswith(("[", "{", '"')):
             raise
         return text
+
+
+def read_memory(text: str | None) -> Any:
+    return ... if text is None else read_value("--memory", text)
+
+
+def print_memory(memory: Any) -> None:
+    """Beside the output proper, which stays the same whether or not a version has history."""
+    if memory is not None:
+        print(f"At the next step, add: --memory '{json.dumps(memory)}'", file=sys.stderr)
 
 
 def _ask(url: str | None, reference: str, route: str, observation: str, mask: str | None, **options: Any) -> Any:
@@ -55,15 +68,21 @@ def act(
     action_mask: ActionMask = None,
     explore: float | None = None,
     risk: Risk = None,
+    memory: Memory = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Print the action for an observation."""
-    reply = _ask(url, reference, "act", observation, action_mask, explore=explore, risk=risk)
+    reply = _ask(
+        url, reference, "act", observation, action_mask, explore=explore, risk=risk, memory=read_memory(memory)
+    )
     print(json.dumps(reply if as_json else reply.get("actions", reply.get("action"))))
+    if as_json:
+        return
     # Standard output stays the number, so that labelling a model breaks no script that reads it.
-    if not as_json and (labels := reply.get("action_labels", reply.get("action_label"))):
+    if labels := reply.get("action_labels", reply.get("action_label")):
         print(printable(json.dumps(labels, ensure_ascii=False)), file=sys.stderr)
+    print_memory(reply.get("memories", reply.get("memory")))
 
 
 def _action_name(entry: dict[str, Any]) -> str:
@@ -79,12 +98,13 @@ def quantiles(
     alpha: Annotated[float | None, typer.Option(help="The tail for value_at_risk and cvar. [default: 0.1]")] = None,
     risk: Risk = None,
     candidate_actions: Annotated[str | None, typer.Option(help="Continuous actions to judge, as a JSON list.")] = None,
+    memory: Memory = None,
     url: Url = None,
     as_json: AsJson = False,
 ) -> None:
     """Print the distribution of the return that follows each action. --json adds the quantiles themselves."""
     candidates = None if candidate_actions is None else parse_json("--candidate-actions", candidate_actions)
-    options = {"alpha": alpha, "risk": risk, "candidate_actions": candidates}
+    options = {"alpha": alpha, "risk": risk, "candidate_actions": candidates, "memory": read_memory(memory)}
     reply = _ask(url, reference, "quantiles", observation, action_mask, **options)
     if as_json:
         print(json.dumps(reply))

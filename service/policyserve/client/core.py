@@ -6,6 +6,7 @@ import sys
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel
@@ -162,12 +163,14 @@ class Client:
         risk: float | None = None,
         action: Any = None,
         probability: float | None = None,
+        memory: str | EllipsisType | None = ...,
         idempotency_key: str | None = None,
     ) -> Decision:
         """Choose an action, or record your own, and have it stored to await its reward.
 
         It is tried once, so that a caller with a visitor waiting can fall back at once. A repeat with the same
-        `idempotency_key` gets the same decision.
+        `idempotency_key` gets the same decision. A version with `history` needs `memory`: None at an episode's first
+        step, and then that of the last decision.
         """
         body = _given(
             observation=observation,
@@ -178,6 +181,8 @@ class Client:
             action=action,
             probability=probability,
         )
+        if memory is not ...:
+            body["memory"] = memory
         path = f"/v1/models/{segment(reference)}/decisions"
         headers = {} if idempotency_key is None else {"idempotency-key": idempotency_key.encode()}
         return Decision.model_validate_json(self._transport.send("POST", path, to_json(body), headers=headers).content)

@@ -9,7 +9,7 @@ import orjson
 
 from policyserve.client.policies import QueryablePolicy
 from policyserve.client.transport import to_json
-from policyserve.policy.answers import choose, describe
+from policyserve.policy.answers import choose, describe, remember
 from policyserve.policy.file import Policy
 from policyserve.policy.query import Query, QueryLimits, parse_query
 from policyserve.policy.statistics import midpoints
@@ -27,20 +27,25 @@ class LocalPolicy(QueryablePolicy):
     def _parse(self, document: dict[str, Any], quantiles: bool) -> Query:
         return parse_query(orjson.loads(to_json(document)), self._signature, quantiles, QueryLimits())
 
-    def _act(self, document: dict[str, Any]) -> Any:
+    def _memory(self, query: Query, actions: Array) -> Any:
+        memories = remember(self._policy, query, actions)
+        return memories[0] if memories and query.single else memories
+
+    def _act(self, document: dict[str, Any]) -> tuple[Any, Any]:
         policy, query = self._policy, self._parse(document, quantiles=False)
         outputs = policy.predict(query.feeds) if query.risk_alpha else policy.act(query.feeds)
         actions = choose(policy, query, outputs, self._rng)
-        return actions[0] if query.single else actions
+        return actions[0] if query.single else actions, self._memory(query, actions)
 
-    def _quantiles(self, document: dict[str, Any]) -> tuple[dict[str, Array], Array, bool]:
+    def _quantiles(self, document: dict[str, Any]) -> tuple[dict[str, Array], Array, bool, Any]:
         policy, query = self._policy, self._parse(document, quantiles=True)
         found = describe(policy, query, policy.predict(query.feeds), self._rng)
         arrays = {name: getattr(found, name) for name in ("action", "actions", *STATISTICS)}
         arrays["supported"] = found.supported if found.allowed is None else found.supported & found.allowed
         if found.familiar is not None:
             arrays["familiar"] = found.familiar
-        return arrays, midpoints(policy.metadata.quantiles).copy(), policy.metadata.settled
+        taus = midpoints(policy.metadata.quantiles).copy()
+        return arrays, taus, policy.metadata.settled, self._memory(query, found.action)
 
 
 def load_policy(file: str | os.PathLike[str]) -> LocalPolicy:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from policyserve.client.pictures import PictureWriter
 from policyserve.client.transport import Transport, segment
 from policyserve.encoding.actions import ActionCodec, Choices, action_codec
 from policyserve.encoding.observations import ObservationCodec
@@ -57,17 +58,30 @@ class QueryablePolicy(ABC):
 
     version: int | None = None
     """The version that gave the last answer."""
+    memory: Any = None
+    """Of the last answer, or a list for a batch. A version with `history` needs it back at the episode's next step."""
 
     def __init__(self, observation_space: Space, action_space: Space) -> None:
         self.observation_space, self.action_space = observation_space, action_space
         self._codec: ObservationCodec = ObservationCodec(observation_space)
         self._actions: ActionCodec = action_codec(action_space)
+        self.pictures = PictureWriter(self._codec)
 
     def act(
-        self, observation: Any, *, action_mask: Any = None, explore: float | None = None, risk: float | None = None
+        self,
+        observation: Any,
+        *,
+        action_mask: Any = None,
+        explore: float | None = None,
+        risk: float | None = None,
+        memory: Any = ...,
     ) -> Any:
-        """`risk` is the share of worst outcomes whose mean the action should maximise."""
-        return self._act(self.document(observation, action_mask, explore=explore, risk=risk))
+        """`risk` is the share of worst outcomes whose mean the action should maximise.
+
+        A version with `history` needs `memory`: None at an episode's first step, and then this policy's `memory`.
+        """
+        action, self.memory = self._act(self.document(observation, action_mask, memory, explore=explore, risk=risk))
+        return action
 
     def quantiles(
         self,
@@ -77,10 +91,11 @@ class QueryablePolicy(ABC):
         action_mask: Any = None,
         risk: float | None = None,
         candidate_actions: Any = None,
+        memory: Any = ...,
     ) -> Returns:
         options = {"alpha": alpha, "risk": risk, "candidate_actions": candidate_actions}
-        document = self.document(observation, action_mask, **options)
-        arrays, taus, settled = self._quantiles(document)
+        document = self.document(observation, action_mask, memory, **options)
+        arrays, taus, settled, self.memory = self._quantiles(document)
         for name in STATISTICS:
             arrays[name][~arrays["supported"]] = np.nan
         if "observation" in document:
@@ -98,8 +113,15 @@ class QueryablePolicy(ABC):
         deterministic: bool = True,
         action_masks: Any = None,
     ) -> tuple[Array, Any]:
-        """Stable-Baselines3's signature. The action is always the policy's own."""
-        return np.asarray(self.act(observation, action_mask=action_masks)), state
+        """Stable-Baselines3's signature, in which `state` is the memory. The action is always the policy's own."""
+        starts = np.asarray(False if episode_start is None else episode_start, np.bool_)
+        if isinstance(state, list):
+            starts = np.broadcast_to(starts, len(state))
+            state = [None if start else memory for start, memory in zip(starts, state, strict=True)]
+        elif starts.any():
+            state = None
+        action, state = self._act(self.document(observation, action_masks, state))
+        return np.asarray(action), state
 
     def action_label(self, action: Any) -> Any:
         """The label of an action, or a list of them for a batch. None where the actions have no labels."""
@@ -111,12 +133,19 @@ class QueryablePolicy(ABC):
     def unrestricted_mask(self) -> list[bool]:
         return [True] * self._actions.count if isinstance(self._actions, Choices) else []
 
-    def document(self, observation: Any, mask: Any, risk: float | None = None, **options: Any) -> dict[str, Any]:
-        """The body of a query."""
+    def document(
+        self, observation: Any, mask: Any, memory: Any = ..., risk: float | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """The body of a query. A memory of None starts an episode, so `...` stands for leaving it out."""
         options["risk"] = risk and {"alpha": risk}
         document = {name: value for name, value in options.items() if value is not None}
         batch = self._as_batch(observation)
-        document["observation" if batch is None else "observations"] = observation if batch is None else batch
+        if batch is None:
+            document["observation"] = self.pictures.written(observation)
+        else:
+            document["observations"] = list(map(self.pictures.written, batch)) if self.pictures.leaves else batch
+        if memory is not ...:
+            document["memory" if batch is None else "memories"] = memory
         if mask is not None:
             document["action_mask" if batch is None else "action_masks"] = mask
         return document
@@ -128,7 +157,8 @@ class QueryablePolicy(ABC):
             depth, inner = 0, observation
             while isinstance(inner, list | tuple) and inner:
                 depth, inner = depth + 1, inner[0]
-            return observation if depth + getattr(inner, "ndim", 0) > len(leaf.shape) else None
+            depth += len(leaf.shape) if leaf.picture and isinstance(inner, str) else getattr(inner, "ndim", 0)
+            return observation if depth > len(leaf.shape) else None
         if isinstance(observation, list) and observation and self._first_depth(observation[0]) == len(leaf.shape):
             return observation
         if self._first_depth(observation) != len(leaf.shape) + 1:
@@ -142,22 +172,32 @@ class QueryablePolicy(ABC):
             # A label can be indexed as a Tuple can, and one of its letters would pass for a label.
             if isinstance(value, str) and isinstance(replace(leaf, path=leaf.path[:-1]).find_in(observation), str):
                 return None
+            if leaf.picture and isinstance(value, str):
+                return len(leaf.shape)
             return None if isinstance(value, dict) else int(np.ndim(value))
         except (LookupError, TypeError, ValueError):
             return None
 
     @abstractmethod
-    def _act(self, document: dict[str, Any]) -> Any: ...
+    def _act(self, document: dict[str, Any]) -> tuple[Any, Any]:
+        """The action and the memory."""
 
     @abstractmethod
-    def _quantiles(self, document: dict[str, Any]) -> tuple[dict[str, Array], Array, bool]:
-        """The arrays of `Returns` with a batch axis, `familiar` only if known; the taus; and `settled`."""
+    def _quantiles(self, document: dict[str, Any]) -> tuple[dict[str, Array], Array, bool, Any]:
+        """The arrays of `Returns` with a batch axis, `familiar` only if known; the taus; `settled`; and the memory."""
 
 
 def _unstack(batch: Any) -> list[Any]:
     if isinstance(batch, dict):
         return [dict(zip(batch, parts, strict=True)) for parts in zip(*map(_unstack, batch.values()), strict=True)]
-    return list(zip(*map(_unstack, batch), strict=True)) if isinstance(batch, tuple) else np.asarray(batch).tolist()
+    if isinstance(batch, tuple):
+        return list(zip(*map(_unstack, batch), strict=True))
+    # What may be pictures stays as arrays.
+    return list(array) if (array := np.asarray(batch)).ndim > 2 else list(array.tolist())
+
+
+def _memory_in(reply: dict[str, Any]) -> Any:
+    return reply.get("memories", reply.get("memory"))
 
 
 class RemotePolicy(QueryablePolicy):
@@ -173,11 +213,11 @@ class RemotePolicy(QueryablePolicy):
         self.version = reply["version"]
         return reply
 
-    def _act(self, document: dict[str, Any]) -> Any:
+    def _act(self, document: dict[str, Any]) -> tuple[Any, Any]:
         reply = self.ask("act", document)
-        return np.array(reply.get("actions", reply.get("action")), self._actions.leaf.dtype)[()]
+        return np.array(reply.get("actions", reply.get("action")), self._actions.leaf.dtype)[()], _memory_in(reply)
 
-    def _quantiles(self, document: dict[str, Any]) -> tuple[dict[str, Array], Array, bool]:
+    def _quantiles(self, document: dict[str, Any]) -> tuple[dict[str, Array], Array, bool, Any]:
         reply, dtype = self.ask("quantiles", document), self._actions.leaf.dtype
         results = reply.get("results", [reply])
         entries = [entry for result in results for entry in result["distributions"]]
@@ -199,4 +239,4 @@ class RemotePolicy(QueryablePolicy):
             shape = (len(reply["taus"]),) if name == "quantiles" else ()
             arrays[name] = np.zeros((*actions.shape[:2], *shape), np.float32)
             arrays[name][places] = np.array([entries[index][name] for index in known], np.float32).reshape(-1, *shape)
-        return arrays, np.array(reply["taus"]), reply["settled"]
+        return arrays, np.array(reply["taus"]), reply["settled"], _memory_in(reply)

@@ -80,6 +80,7 @@ class Recorder:
     def __init__(self, transport: Transport, model: str, policy: QueryablePolicy) -> None:
         self._transport, self._model, self._policy = transport, model, policy
         self._piece: _Piece | None = None
+        self._memory: str | None = None
         self._unsent: deque[_Piece] = deque()
         self._sender = ThreadPoolExecutor(1)
         self._sending: Future[None] | None = None
@@ -88,13 +89,17 @@ class Recorder:
     def act(
         self, observation: Any, *, action_mask: Any = None, explore: float | None = None, risk: float | None = None
     ) -> Any:
-        action = self._policy.act(observation, action_mask=action_mask, explore=explore, risk=risk)
-        self._begin_step(observation, action, action_mask, self._policy.version).explored |= bool(explore or risk)
+        policy = self._policy
+        action = policy.act(observation, action_mask=action_mask, explore=explore, risk=risk, memory=self._memory)
+        self._begin_step(observation, action, action_mask, policy.version).explored |= bool(explore or risk)
+        self._memory = policy.memory
         return action
 
     def log(self, observation: Any, action: Any, *, action_mask: Any = None, probability: float | None = None) -> None:
         """Record an action that something else chose, with the chance that it had, or its density if continuous."""
         self._begin_step(observation, action, action_mask, None, None if probability is None else float(probability))
+        # The policy has missed this step, so what it remembers no longer leads up to the next.
+        self._memory = None
 
     def _begin_step(
         self, observation: Any, action: Any, mask: Any, version: int | None, probability: float | None = None
@@ -113,7 +118,7 @@ class Recorder:
             or piece.size >= _PIECE_BYTES
         ):
             self._end_piece(terminated=False)
-            piece = self._piece = _Piece(version, [_frozen(observation)], [frozen_mask])
+            piece = self._piece = _Piece(version, [_frozen(self._policy.pictures.written(observation))], [frozen_mask])
         elif bool(piece.probabilities) != (probability is not None):
             raise InvalidInput("probability: give one for every step of an episode, or for none")
         piece.actions.append(_frozen(action))
@@ -133,12 +138,13 @@ class Recorder:
         piece = self._piece
         if piece is None or len(piece.actions) == len(piece.rewards):
             raise InvalidInput("call act() or log() before observe()")
-        piece.observations.append(_frozen(observation))
+        piece.observations.append(_frozen(self._policy.pictures.written(observation)))
         piece.masks.append(None if action_mask is None else _frozen(action_mask))
         piece.rewards.append(float(reward))
         piece.size += len(piece.observations[-1])
         if terminated or truncated:
             self._end_piece(bool(terminated))
+            self._memory = None
         if (
             self._unsent
             and time.monotonic() > self._sent_at + _SEND_SECONDS
