@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sqlite3
 import statistics
 import tempfile
 import time
@@ -14,7 +13,7 @@ from benchmarks.common import pinned, run_parts, temporary_service
 from benchmarks.load import NUMBER, Request, measure
 from benchmarks.peers.network import INPUTS
 from benchmarks.serving import SERVER_CORE, WRK_CORE, Server, start_ours, start_peer
-from policyserve.registry import tables, totals
+from policyserve.registry import ledgers, tables, totals
 from policyserve.registry.database import Database
 from policyserve.runtime.settings import sqlite_url
 from tests.support.crashes import decide_through_kills
@@ -98,30 +97,45 @@ def act_beside_decisions():
         }
 
 
-def _multiply(file, count):
+_FILLING = {
+    "sqlite": {
+        "setup": ("PRAGMA cache_size=-2000000",),
+        "id": "printf('%010x', n) || lower(hex(randomblob(6)))",
+        "key": "randomblob(16)",
+        "time": "strftime('%Y-%m-%dT%H:%M:%fZ', 'now', days || ' days')",
+    },
+    "postgresql": {
+        "setup": ("SELECT setval('episodes_serial_seq', {count})",),
+        "id": "lpad(to_hex(n), 10, '0') || left(md5(n::text), 12)",
+        "key": "decode(md5(n::text), 'hex')",
+        "time": """to_char(now() + days * interval '1 day', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')""",
+    },
+}
+
+
+def _multiply(url, count):
     """Copy the registry's one closed decision and its episode, with ids and keys of their own, over 100 days."""
-    new_id = "printf('%010x', n) || lower(hex(randomblob(6)))"
-    moment = f"strftime('%Y-%m-%dT%H:%M:%fZ', 'now', (n * 100.0 / {count} - 100) || ' days')"
-    changes = {
-        tables.decisions: {"number": "n", "id": "ids.id", "stored_as": "ids.id", "key_digest": "ids.key"},
-        tables.episodes: {"serial": "n", "id": "ids.id", "ended_at": moment, "version": "1 + n % 2"},
-    }
-    with contextlib.closing(sqlite3.connect(file, isolation_level=None)) as registry:
-        registry.executescript(f"""
-            PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA cache_size=-2000000;
+    with contextlib.closing(Database(url)) as database, database.write() as connection:
+        sql = _FILLING[connection.dialect.name]
+        statements = [statement.format(count=count) for statement in sql["setup"]]
+        statements.append(f"""
             CREATE TEMP TABLE ids AS
-            WITH RECURSIVE numbers(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM numbers LIMIT {count - 1})
-            SELECT n, {new_id} AS id, randomblob(16) AS key FROM numbers;
-            CREATE TEMP TABLE one_decisions AS SELECT * FROM decisions;
-            CREATE TEMP TABLE one_episodes AS SELECT * FROM episodes;
-            UPDATE ledgers SET (last_number, sealed, swept, made, defaulted) = ({", ".join([str(count)] * 5)});
+            WITH RECURSIVE numbers(n) AS (SELECT 2 UNION ALL SELECT n + 1 FROM numbers WHERE n < {count})
+            SELECT n, {sql["id"]} AS id, {sql["key"]} AS key, n * 100.0 / {count} - 100 AS days FROM numbers
         """)
-        for table, changed in changes.items():
-            names = table.columns.keys()
-            values = ", ".join(changed.get(name, f"one.{name}") for name in names)
-            source = f"ids CROSS JOIN one_{table.name} AS one"
-            registry.execute(f"INSERT INTO {table.name} ({', '.join(names)}) SELECT {values} FROM {source}")
-    with contextlib.closing(Database(sqlite_url(file))) as database, database.write() as connection:
+        for table, changed in (
+            (tables.decisions, {"number": "n", "id": "ids.id", "stored_as": "ids.id", "key_digest": "ids.key"}),
+            (tables.episodes, {"serial": "n", "id": "ids.id", "ended_at": sql["time"], "version": "1 + n % 2"}),
+        ):
+            names, one = table.columns.keys(), f"one_{table.name}"
+            values = ", ".join(changed.get(name, f"{one}.{name}") for name in names)
+            statements.append(f"CREATE TEMP TABLE {one} AS SELECT * FROM {table.name}")
+            statements.append(
+                f"INSERT INTO {table.name} ({', '.join(names)}) SELECT {values} FROM ids CROSS JOIN {one}"
+            )
+        for statement in statements:
+            connection.connection.driver_connection.execute(statement)
+        ledgers.change(connection, "policy", **dict.fromkeys(("last_number", "sealed", "swept", "made"), count))
         for block in range(totals.block_of(count) + 1):
             totals.recount(connection, "policy", block)
     os.sync()
@@ -133,19 +147,23 @@ def _milliseconds(call):
     return (time.perf_counter() - started) * 1e3
 
 
-def long_log(sizes=(100_000, 10_000_000)):
-    """The larger registry takes 8 GB."""
+def long_log(sizes=(100_000, 10_000_000), postgres=None):
+    """The larger registry takes about 8 GB."""
     costs, canary = defaultdict(list), f"{MODEL}/aliases/production/canary"
     with contextlib.ExitStack() as stack:
         folder, services = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
         for size in sizes:
-            with Service(home := folder / str(size)) as service:
+            home = folder / str(size)
+            url = postgres.new_database() if postgres else sqlite_url(home / "registry.db")
+            with Service(home, database_url=url) as service:
                 service.train(env="CartPole-v1", model="policy", steps=100, hyperparameters=QUICK)
                 service.call("PUT", f"{MODEL}/aliases/production", {"version": 1})
                 service.http.post(f"{MODEL}/decisions", json=QUERY, headers={"idempotency-key": "first"})
                 _close_all(service)
-            _multiply(home / "registry.db", size)
-            services[size] = stack.enter_context(Service(home, "--no-trainer", prefix=pinned(SERVER_CORE)))
+            _multiply(url, size)
+            services[size] = stack.enter_context(
+                Service(home, "--no-trainer", prefix=pinned(SERVER_CORE), database_url=url)
+            )
             services[size].call("PUT", canary, {"version": 2})
             assert services[size].get(f"{MODEL}/experience")["episodes"] == size
         for _ in range(ROUNDS):
@@ -167,6 +185,11 @@ def long_log(sizes=(100_000, 10_000_000)):
         yield {"work": title} | each | {"ratio": _median_ratio(costs[title, sizes[-1]], costs[title, sizes[0]])}
 
 
+def long_log_on_postgresql():
+    with Postgres() as postgres:
+        yield from long_log(postgres=postgres)
+
+
 def decision_kills():
     """Two replicas, 16 callers that retry, and a canary and an alias that keep moving. It fails on any loss."""
     with Postgres() as postgres, tempfile.TemporaryDirectory() as folder:
@@ -184,5 +207,6 @@ if __name__ == "__main__":
         decision_speed=decision_speed,
         act_beside_decisions=act_beside_decisions,
         long_log=long_log,
+        long_log_on_postgresql=long_log_on_postgresql,
         decision_kills=decision_kills,
     )
