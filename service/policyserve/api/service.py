@@ -92,7 +92,8 @@ class Service:
             except Unavailable:
                 continue
             except Exception:
-                _log.exception("a background chore failed, and will be tried again")
+                if not self.closing.is_set():
+                    _log.exception("a background chore failed, and will be tried again")
 
 
 async def _service(request: Request) -> Service:

@@ -135,7 +135,8 @@ def finish(database: Database, sweep: Sweep, episodes: Sequence[NewEpisode]) -> 
         if decision.canary is not None
     ]
     with database.write() as connection:
-        if ledgers.lock(connection, model).swept != swept:
+        # Only exclusive writers change this, so on PostgreSQL new decisions need not wait for the ledger meanwhile.
+        if connection.scalar(sa.select(t.ledgers.c.swept).filter_by(model=model)) != swept:
             return
         # A caller may have logged the same episode itself, under its decision's id.
         taken = experience.stored_digests(connection, model, episodes)
@@ -144,6 +145,6 @@ def finish(database: Database, sweep: Sweep, episodes: Sequence[NewEpisode]) -> 
         execute_plain(connection, single, (model, swept, sweep.last))
         if named:
             execute_plain(connection, _CLOSE.format("?", "episode = ? AND number <= ?"), named)
+        canaries.count(connection, model, returns)
         ledgers.add(connection, model, pending=-len(closed), rewarded=len(closed) - defaulted, defaulted=defaulted)
         ledgers.change(connection, model, swept=sweep.last, claimed_at=None)
-        canaries.count(connection, model, returns)

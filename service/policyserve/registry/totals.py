@@ -4,10 +4,10 @@ They are kept for blocks of serials. A deletion counts its block again, since su
 of an outlier behind. A period takes the sums of the blocks that it holds whole, and reads those at its edges.
 """
 
+import importlib
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from policyserve.policy.drift import Sums
 from policyserve.registry import tables as t
@@ -81,7 +81,7 @@ def _summed(chosen: _Condition) -> _Select:
 def include(connection: sa.Connection, model: str, new: _Condition) -> None:
     """Add episodes whose serials are higher than any that has been counted in their blocks."""
     summed, c = _summed((t.episodes.c.model == model) & new), t.episode_totals.c
-    dialect: Any = sqlite if connection.dialect.name == "sqlite" else postgresql
+    dialect = importlib.import_module(f"sqlalchemy.dialects.{connection.dialect.name}")
     insert = dialect.insert(t.episode_totals).from_select(summed.selected_columns.keys(), summed)
     added = insert.excluded
     merged = {name: c[name] + added[name] for name in Sums._fields} | {

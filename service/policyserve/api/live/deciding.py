@@ -93,7 +93,12 @@ def _callers_own(signature: Signature, query: Query, fields: DecisionFields) -> 
 def _reply(name: str, signature: Signature, query: Query, made: Made) -> Reply:
     leaf, (version, taken, probability, explored) = signature.actions.leaf, made.choice
     action = np.frombuffer(taken, leaf.dtype).reshape(1, *leaf.shape)
-    decision = {"id": made.id, "model": name, "version": version, "action": orjson.Fragment(listed(action))}
+    decision: dict[str, Any] = {
+        "id": made.id,
+        "model": name,
+        "version": version,
+        "action": orjson.Fragment(listed(action)),
+    }
     if leaf.labels:
         decision["action_label"] = leaf.labels[action[0] - leaf.low[0]]
     decision |= {"probability": probability, "explored": explored}
@@ -119,7 +124,8 @@ class Decider:
         if deployment is None or not _can_answer(deployment.pointers, selector, request):
             deployment = await self._load(self._policies.load_deployment, name)
         draw = self._draw(deployment.pointers, selector, request)
-        version, deleted = draw.version, None
+        # The caller's own action needs nothing of a version, unless it asks for a memory.
+        version, deleted = None if request.is_own and "memory" not in request.query else draw.version, None
         while True:
             try:
                 served = await self._served(name, version)
@@ -146,9 +152,7 @@ class Decider:
     def _prepare(
         self, deployment: Deployment, served: Served | None, request: _Request, draw: Draw, deleted: int | None
     ) -> tuple[Signature, Query, NewDecision]:
-        # The caller's own action needs nothing of a version, not even the masks that it may insist on.
-        needs_version = not request.is_own or "memory" in request.query
-        signature = served.signature if served is not None and needs_version else deployment.signature
+        signature = deployment.signature if served is None else served.signature
         if served is None and request.query.get("risk"):
             raise Conflict("risk: there is no version yet that could judge it")
         query = parse_query(request.query, signature, False, _NO_LIMITS)
