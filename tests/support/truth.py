@@ -57,18 +57,14 @@ def distribution_error(env_id, act, quantiles, gamma=0.99, states=30, rollouts=3
     return float(np.mean(distances) / max(deviations))
 
 
-def policy_error(env_id, policy, allowed=lambda _: None, **options):
-    """For one of the client's policies. `allowed` gives an observation's mask."""
+def policy_error(env_id, policy, **options):
+    """For one of the client's policies."""
 
     def quantiles(observation):
-        returns = policy.quantiles(observation, action_mask=allowed(observation))
-        return zip(returns.actions[returns.supported], returns.quantiles[returns.supported], strict=True)
+        returns = policy.quantiles(observation)
+        return zip(returns.actions, returns.quantiles, strict=True)
 
-    def act(observations):
-        masks = [allowed(observation) for observation in observations]
-        return policy.act(list(observations), action_mask=None if masks[0] is None else masks)
-
-    return distribution_error(env_id, act, quantiles, **options)
+    return distribution_error(env_id, policy.act, quantiles, **options)
 
 
 def play(env, choose, seed):
