@@ -16,7 +16,6 @@ from policyserve_trainer.logs.replaying import Replaying
 from policyserve_trainer.logs.weighting import Weighting
 
 _LEAST_EPISODES, _LEAST_STEPS = 10, 100
-_STANDARD_ERRORS_TO_STRAY = 1.5
 
 
 def is_one_decision(episodes: Sequence[Episode]) -> bool:
@@ -62,8 +61,8 @@ def methods_for(
     return methods
 
 
-def boldest_supported(method: Method, policies: Sequence[Policy]) -> int:
-    """The first policy keeps closest to the log. Another is chosen only for a gain over it that is beyond noise."""
+def boldest_supported(method: Method, policies: Sequence[Policy], standard_errors: float) -> int:
+    """The first policy keeps closest to the log. Another is chosen only for a gain over it beyond these errors."""
     gains: dict[int, Gains] = {}
     for index, policy in enumerate(policies):
         with contextlib.suppress(CannotTell):
@@ -71,5 +70,5 @@ def boldest_supported(method: Method, policies: Sequence[Policy]) -> int:
     baseline, sure_gains = gains.pop(0).samples if 0 in gains else 0.0, {0: 0.0}
     for index, found in gains.items():
         over = found._replace(samples=found.samples - baseline)
-        sure_gains[index] = float(over.samples.mean()) - _STANDARD_ERRORS_TO_STRAY * over.standard_error
+        sure_gains[index] = float(over.samples.mean()) - standard_errors * over.standard_error
     return max(sure_gains, key=sure_gains.__getitem__)

@@ -27,6 +27,7 @@ from policyserve_trainer.state import State, Stateful, under, within
 _VALIDATION_SHARE, _UPDATES_PER_CHECK = 0.2, 50
 _CHECKED_EPISODES, _CHECKED_PICTURES = 4096, 512
 _CHOOSING_MODELS, _JUDGING_MODELS = 3, 5
+_STANDARD_ERRORS_TO_STRAY = 1.5
 # From the policy that keeps closest to the log to the boldest. DDPG trains at each in turn, and then at `imitation`.
 _CAUTIONS = (1000.0, 0.1, 0.02, 0.0)
 _STAGES = ((0.2, 20.0), (0.4, 3.0))
@@ -151,7 +152,7 @@ class ExperienceSource(Stateful):
     def settling_replay(self, policy: Policy, step: int, most_steps: int, most_kept: int) -> Replay:
         return self.replay
 
-    def conclude(self, export: Callable[[Agent], Policy]) -> tuple[Agent, Estimate]:
+    def conclude(self, export: Callable[[Agent], Policy], has_canary: bool) -> tuple[Agent, Estimate]:
         """Choose a policy on the episodes that it learned from, and judge it on the others."""
         factory = self._factory
         fitter = Fitter(factory.config, factory.generator("verdict"), self._control.check_in)
@@ -173,7 +174,8 @@ class ExperienceSource(Stateful):
             if len(policies) > 1:
                 episodes = self._validation or self._training
                 choosing = methods_for(episodes, factory, self._behaviour(last), _CHOOSING_MODELS, fitter)[0]
-                chosen = boldest_supported(choosing, policies)
+                # A canary will make sure of the gain, so the best guess is what it should try.
+                chosen = boldest_supported(choosing, policies, 0 if has_canary else _STANDARD_ERRORS_TO_STRAY)
             estimate = judge(judging, policies[chosen], self._logged)
         except CannotTell as cause:
             estimate = undecided(self._logged, str(cause))

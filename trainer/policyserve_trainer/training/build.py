@@ -179,7 +179,7 @@ def _build_run(
         else EnvironmentSource(factory, player, clock, agent, steps, trained)
     )
     schedule = Schedule(steps, spec.evaluation.every, trained)
-    plan = Plan(steps, spec.target_return, limits.snapshot_seconds)
+    plan = Plan(steps, spec.target_return, limits.snapshot_seconds, spec.canary is not None)
     return Run(factory, agent, source, judging, schedule, plan, control)
 
 

@@ -69,7 +69,7 @@ def finish(run: Run) -> Generator[Checkpoint, None, Outcome]:
     if (judging := run.judging) is None:
         assert isinstance(run.source, ExperienceSource)
         with run.doing("evaluating"):
-            winner, estimate = run.source.conclude(run.export)
+            winner, estimate = run.source.conclude(run.export, run.plan.has_canary)
         policy = settle(run, winner, 0, effort, lambda *_: None).policy if run.settles else run.export(winner)
         yield run.checkpoint(winner, policy, [], [], "winner", estimate)
         return Outcome(finished=True)

@@ -58,6 +58,7 @@ class Plan(NamedTuple):
     steps: int
     target: float | None
     snapshot_seconds: float
+    has_canary: bool
 
 
 class Judging(NamedTuple):
