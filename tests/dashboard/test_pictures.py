@@ -87,7 +87,7 @@ def test_a_frame_or_a_file_is_asked_about_and_only_the_rest_is_typed(page, servi
     for canvas, step in ((picture, 2), (page.get_by_label("Frame 1").locator("canvas"), 1)):
         np.testing.assert_array_equal(colours_of(canvas), np.transpose(seen[step]["screen"], (1, 2, 0)))
     assert json.loads(rest.input_value()) == {"flip": seen[2]["flip"], "noise": seen[2]["noise"]}
-    assert len(page.locator("main").inner_text()) < 3000
+    assert len(page.locator(".beside").inner_text()) < np.size(seen[2]["screen"])
 
     typed = {"flip": 1, "noise": [0.5, 0.25]}
     assert asked(page, lambda: rest.fill(json.dumps(typed))) == seen[2] | typed
