@@ -19,7 +19,7 @@ from policyserve.client.transport import to_json
 from tests.support.service import eventually
 from tests.support.truth import acting, scores
 
-SEEDS, GOAL, MOST_ROUNDS = (1, 2, 3), 0.9, 6
+SEEDS, GOAL, MOST_ROUNDS = (11, 12, 13), 0.9, 6
 VISITORS, EXPLORE, WINDOW_SECONDS = 64, 0.1, 10
 JOB = {"source": "experience", "canary": {"share": 0.5, "promote": "when_better"}}
 MOST_TURNS_LATE, REPEATED, TOO_LATE, LOST = 8, 0.1, 0.005, 0.005
@@ -177,7 +177,7 @@ def live_offers():
 
 
 def live_inventory():
-    return (loop(Inventory, inventory_gain, 500, seed) for seed in SEEDS)
+    return (loop(Inventory, inventory_gain, 2000, seed) for seed in SEEDS)
 
 
 if __name__ == "__main__":
