@@ -1,7 +1,6 @@
 """The default preset with one choice changed at a time: mean steps to a confirmed target, on the ten tasks."""
 
 import math
-import sys
 from statistics import geometric_mean, mean
 
 from benchmarks.common import run_parts, train_all
@@ -25,14 +24,12 @@ def ablation():
             specs = [request(env, seed, hyperparameters=change | {"settle": False}) for env in TASKS for seed in SEEDS]
             jobs = train_all(service, specs)
             steps = {env: mean(job["step"] for job in jobs if job["env"] == env) for env in TASKS}
-            row = {
+            yield {
                 "change": name,
                 "solved": f"{sum(job['target_reached'] for job in jobs)}/{len(jobs)}",
                 "geometric_mean": math.ceil(geometric_mean(steps.values())),
                 **steps,
             }
-            print(row, file=sys.stderr)
-            yield row
 
 
 if __name__ == "__main__":

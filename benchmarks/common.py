@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import platform
+import sys
 import tempfile
 from pathlib import Path
 
@@ -36,7 +37,12 @@ def run_parts(description, **parts):
     if unknown := set(chosen) - set(parts):
         parser.error(f"there is no part {unknown.pop()}")
     for name in chosen:
-        save(name, list(parts[name]()))
+        rows = []
+        for row in parts[name]():
+            # A part may take an hour, and a failure near its end should not lose what came before.
+            print(row, file=sys.stderr, flush=True)
+            rows.append(row)
+        save(name, rows)
 
 
 def train_all(service, specs):

@@ -1,7 +1,5 @@
 """Default jobs on MuJoCo's bodies, and jobs with `history` on tasks that hide part of their state."""
 
-import sys
-
 import gymnasium
 import numpy as np
 
@@ -17,9 +15,7 @@ def bodies():
     with busy_service() as service:
         for seed in SEEDS:
             for job in train_all(service, [{"env": env, "seed": seed, "steps": 100_000} for env in BODIES]):
-                row = {name: job[name] for name in ("env", "seed", "test_return", "train_seconds")}
-                print(row, file=sys.stderr)
-                yield row
+                yield {name: job[name] for name in ("env", "seed", "test_return", "train_seconds")}
 
 
 def played_over_http(env_id, policy, episodes=20):

@@ -33,7 +33,7 @@ def mean_score(env, choose, gamma=1.0):
 
 
 def expert_of(service, env):
-    client, job = client_of(service), service.train(env=env, **EXPERTS[env])
+    client, job = client_of(service), train_all(service, [{"env": env, "seed": 0} | EXPERTS[env]])[0]
     return client.model(job["model"]), acting(client.download(job["model"]))
 
 
