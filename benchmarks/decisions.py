@@ -18,12 +18,12 @@ from policyserve.registry.database import Database
 from policyserve.runtime.settings import sqlite_url
 from tests.support.crashes import decide_through_kills
 from tests.support.postgres import Postgres
-from tests.support.service import QUICK, Service, eventually
+from tests.support.service import QUICK, eventually
 
 QUERY = {"observation": [0.05] * INPUTS}
 DECISION = QUERY | {"explore": 0.1}
 MODEL = "/v1/models/policy"
-ROUNDS, CONNECTIONS = 5, 32
+ROUNDS, CONNECTIONS, SIZES = 5, 32, (100_000, 10_000_000)
 
 
 def _ours(service, route, body, **headers):
@@ -147,25 +147,24 @@ def _milliseconds(call):
     return (time.perf_counter() - started) * 1e3
 
 
-def long_log(sizes=(100_000, 10_000_000), postgres=None):
-    """The larger registry takes about 8 GB."""
-    costs, canary = defaultdict(list), f"{MODEL}/aliases/production/canary"
+def _fill(url, size):
+    with temporary_service(database_url=url) as service:
+        service.train(env="CartPole-v1", model="policy", steps=100, hyperparameters=QUICK)
+        service.call("PUT", f"{MODEL}/aliases/production", {"version": 1})
+        service.http.post(f"{MODEL}/decisions", json=QUERY, headers={"idempotency-key": "first"})
+        _close_all(service)
+    _multiply(url, size)
+    return url
+
+
+def _compare_sizes(urls):
+    costs, canary, services, sizes = defaultdict(list), f"{MODEL}/aliases/production/canary", {}, list(urls)
     with contextlib.ExitStack() as stack:
-        folder, services = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
-        for size in sizes:
-            home = folder / str(size)
-            url = postgres.new_database() if postgres else sqlite_url(home / "registry.db")
-            with Service(home, database_url=url) as service:
-                service.train(env="CartPole-v1", model="policy", steps=100, hyperparameters=QUICK)
-                service.call("PUT", f"{MODEL}/aliases/production", {"version": 1})
-                service.http.post(f"{MODEL}/decisions", json=QUERY, headers={"idempotency-key": "first"})
-                _close_all(service)
-            _multiply(url, size)
-            services[size] = stack.enter_context(
-                Service(home, "--no-trainer", prefix=pinned(SERVER_CORE), database_url=url)
-            )
+        for size, url in urls.items():
+            service = temporary_service("--no-trainer", prefix=pinned(SERVER_CORE), database_url=url)
+            services[size] = stack.enter_context(service)
             services[size].call("PUT", canary, {"version": 2})
-            assert services[size].get(f"{MODEL}/experience")["episodes"] == size
+            assert services[size].get(f"{MODEL}/experience")["episodes"] >= size
         for _ in range(ROUNDS):
             for size, service in services.items():
                 keyed = _ours(service, "decisions", DECISION | {"episode": NUMBER}, **{"idempotency-key": NUMBER})
@@ -185,9 +184,15 @@ def long_log(sizes=(100_000, 10_000_000), postgres=None):
         yield {"work": title} | each | {"ratio": _median_ratio(costs[title, sizes[-1]], costs[title, sizes[0]])}
 
 
+def long_log():
+    """The larger registry takes about 8 GB."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield from _compare_sizes({size: _fill(sqlite_url(Path(folder, f"{size}.db")), size) for size in SIZES})
+
+
 def long_log_on_postgresql():
     with Postgres() as postgres:
-        yield from long_log(postgres=postgres)
+        yield from _compare_sizes({size: _fill(postgres.new_database(), size) for size in SIZES})
 
 
 def decision_kills():

@@ -4,6 +4,7 @@ import itertools
 import json
 import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -34,7 +35,7 @@ function request()
   return (template:gsub("%s", string.format("%%08d%%07d", %d, sent)))
 end
 """
-_RUNS = itertools.count()
+_RUNS = itertools.count(int(time.time()) % 10**7)
 
 
 class Request(NamedTuple):
