@@ -82,7 +82,7 @@ _COLUMNS = (
     *("episode", "step", "episode_version", "canary", "mask", "observation"),
 )
 _KEYED = sa.select(*t.decisions.c[("key_digest", "request_digest", "episode_version", "id", *Choice._fields)]).where(
-    t.decisions.c.model == sa.bindparam("model"), t.decisions.c.key_digest.in_(sa.bindparam("keys", expanding=True))
+    ledgers.by_index(sa.bindparam("model"), t.decisions.c.key_digest.in_(sa.bindparam("keys", expanding=True)))
 )
 # SQLite and PostgreSQL both name the first column of VALUES so.
 _NEWEST_OF_EPISODES = """

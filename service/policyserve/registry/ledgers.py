@@ -87,7 +87,7 @@ def change(connection: sa.Connection, model: str, **values: Any) -> None:
     connection.execute(t.ledgers.update().filter_by(model=model).values(values))
 
 
-def by_index(model: str, *conditions: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
+def by_index(model: str | sa.BindParameter[str], *conditions: sa.ColumnElement[bool]) -> sa.ColumnElement[bool]:
     """The model's decisions that an index finds. Asked for whole rows, SQLite would rather scan by the primary key."""
     c = t.decisions.c
     return (c.model == model) & c.number.in_(sa.select(c.number).where(c.model == model, *conditions).correlate(None))

@@ -213,7 +213,7 @@ def test_no_statement_does_more_work_in_a_longer_log(tmp_path, monkeypatch):
         replica.decide_all([{}] * stored)
         replica.end_windows()
         instructions.clear()
-        made = [replica.decide(key=b"%d %d" % (stored, step), episode="e") for step in range(2)]
+        made = [replica.decide_all([{"episode": "e"}] * 8, key=b"%d %d" % (stored, step))[0] for step in range(2)]
         replica.report((made[1], 0, True))
         so_far = len(instructions)
         with database.write() as connection:
