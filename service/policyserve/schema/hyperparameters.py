@@ -162,14 +162,14 @@ class Hyperparameters(Value):
     """Train two critics, and take each target from the one that expects less."""
     target_noise: Annotated[_Weight, Presets(0.0, body=0.2, earlier=0.0, only="ddpg")] = 0.0
     """The standard deviation of the noise on a target's action, which keeps the actor off a critic's narrow peaks."""
-    actor_learning_rate: Annotated[_Rate, Presets(1e-3, paper=1e-4, only="ddpg")] = 0.0
+    actor_learning_rate: Annotated[_Rate, Presets(1e-3, paper=1e-4, body=3e-4, only="ddpg")] = 0.0
     actor_every: Annotated[Count, Presets(1, body=2, earlier=1, only="ddpg")] = 1
     """Updates of the critic for each one of the actor."""
     actor_layer_norm: Annotated[bool, Presets(False, body=True, earlier=False, only="ddpg", architecture=True)] = False
     saturation_penalty: Annotated[_Weight, Presets(1e-4, paper=0.0, only="ddpg")] = 0.0
     """Keeps the actor out of the flat ends of tanh."""
-    restraint: Annotated[_Weight, Presets(0.0, body=1.2, earlier=0.0, only="ddpg")] = 0.0
-    """Adds to that penalty this multiple of the critic's median slope, so only a steep gain earns a large action."""
+    restraint: Annotated[_Weight, Presets(0.0, body=0.2, earlier=0.0, only="ddpg")] = 0.0
+    """Adds to that penalty this multiple of the critic's usual slope, and more where large actions pay less."""
     noise: Annotated[_Weight, Presets(0.15, paper=0.2, only="ddpg")] = 0.0
     """The standard deviation of the noise, on actions scaled to [-1, 1]."""
     noise_reversion: Annotated[Share, Presets(1.0, paper=0.15, only="ddpg")] = 1.0

@@ -27,7 +27,9 @@ class Ddpg(Stateful):
         self.actor = Network(online.initialised(rng, 3e-3), config, config.actor_learning_rate, 0.0, config.averaging)
         """It gives the action before tanh."""
         self.policy, self.networks, self.rng = self.actor, self.critic.networks | {"actor": self.actor}, rng
+        self.effort_correlation = 0.0
         self.persistent = ("encoder", "critic", "actor", *["rng"] * bool(config.target_noise))
+        self.persistent += ("effort_correlation",) * bool(config.restraint)
         self.imitation = config.imitation
 
     def act(self, observation: Array, mask: Array | None) -> Array:
@@ -56,9 +58,16 @@ class Ddpg(Stateful):
         if self.imitation:
             ascent = _with_cloning(ascent, batch.actions - u, self.imitation)
         # The loss's gradient at before_tanh, where 1 - u² is tanh's slope. The paper has no penalty on before_tanh².
-        penalty = config.saturation_penalty + (config.restraint and config.restraint * float(np.median(np.abs(ascent))))
+        penalty = config.saturation_penalty + (config.restraint and self._restraint(batch) * _size(ascent))
         actor.descend((penalty * before_tanh - ascent * (1 - u * u)) / len(x))
         actor.move_target()
+
+    def _restraint(self, batch: Batch) -> float:
+        """It grows where large actions go with low rewards, as they do when effort is costly or upsets the body."""
+        effort, returns = np.square(batch.actions).sum(axis=1), batch.returns - batch.returns.mean()
+        correlation = float(np.mean((effort - effort.mean()) * returns) / (effort.std() * returns.std() + 1e-300))
+        self.effort_correlation += 0.01 * (correlation - self.effort_correlation)
+        return self._config.restraint * (1 + 10 * max(-self.effort_correlation, 0))
 
 
 def _size(term: Array) -> float:
