@@ -50,7 +50,9 @@ def train_all(service, specs):
     jobs = [service.submit(**{"model": f"m{next(_MODELS)}"} | spec) for spec in specs]
 
     def ended(job):
-        return (found := service.get(f"/v1/jobs/{job}"))["state"] in ENDED and found
+        # On a busy machine, a job at low priority may hold the registry for long enough to cause a 503.
+        found = service.http.get(f"/v1/jobs/{job}").json()
+        return found.get("state") in ENDED and found
 
     return [eventually(lambda job=job: ended(job), seconds=3600, pause=0.5) for job in jobs]
 

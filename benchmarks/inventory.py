@@ -86,6 +86,12 @@ def tails(returns):
     return row
 
 
+def figures(policy):
+    states = seasons(policy, None)[1]
+    row = tails(lambda risk: seasons(policy, risk)[0]) | agreement(policy, states)
+    return row | {"wasserstein": distribution_error(policy, states)}
+
+
 def rule():
     def choosing(*parameters):
         return lambda observation, _: shop.reorder_rule(observation, *parameters)
@@ -104,10 +110,8 @@ def inventory():
     with both_environments() as service:
         for job in train_all(service, [{"env": ENV, "seed": seed} for seed in SEEDS]):
             policy = Policy(service.http.get(f"/v1/models/{job['model']}/versions/best/policy.onnx").content)
-            states = seasons(policy, None)[1]
-            row = tails(lambda risk, policy=policy: seasons(policy, risk)[0]) | agreement(policy, states)
             times = {name: round(job[name]) for name in ("train_seconds", "settling_seconds")}
-            yield {"seed": job["seed"], **row, "wasserstein": distribution_error(policy, states), **times}
+            yield {"seed": job["seed"], **figures(policy), **times}
 
 
 def wager():
