@@ -152,7 +152,9 @@ class ExperienceSource(Stateful):
     def settling_replay(self, policy: Policy, step: int, most_steps: int, most_kept: int) -> Replay:
         return self.replay
 
-    def conclude(self, export: Callable[[Agent], Policy], has_canary: bool) -> tuple[Agent, Estimate]:
+    def conclude(
+        self, export: Callable[[Agent], Policy], has_canary: bool, boldest: Agent | None
+    ) -> tuple[Agent, Estimate]:
         """Choose a policy on the episodes that it learned from, and judge it on the others."""
         factory = self._factory
         fitter = Fitter(factory.config, factory.generator("verdict"), self._control.check_in)
@@ -162,6 +164,7 @@ class ExperienceSource(Stateful):
         agents = [*(factory.agent(weights) for weights in earlier if weights), last]
         cautions = _CAUTIONS if self._discrete and self._is_cautious else [0.0]
         candidates, policies, chosen = [(agent, caution) for agent in agents for caution in cautions], [], 0
+        candidates += [(boldest, 0.0)] if boldest else []
         for agent, self._caution in candidates:
             policies.append(export(agent))
         try:

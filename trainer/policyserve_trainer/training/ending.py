@@ -7,6 +7,7 @@ from policyserve.encoding.actions import Choices
 from policyserve.policy.file import Checkpoint, Policy
 from policyserve.schema.reports import Mean
 from policyserve_trainer.agents.agent import Agent
+from policyserve_trainer.agents.replay import Replay
 from policyserve_trainer.environments.rollouts import overrun_for
 from policyserve_trainer.logs.source import ExperienceSource
 from policyserve_trainer.training.evaluation import Allowance, scores_of, supports_target
@@ -32,13 +33,18 @@ class Settled(NamedTuple):
     """Of the paired test, where settling changed the actions."""
 
 
+def _settler(run: Run, agent: Agent, replay: Replay) -> Settler:
+    return Settler(
+        run.factory, agent, replay, run.factory.generator("settling updates", run.updates), run.control.check_in
+    )
+
+
 def settle(run: Run, agent: Agent, most_steps: int, effort: Effort, paired_test: PairedTest) -> Settled:
     """`most_steps` is what it may gather from the environment."""
     with run.doing("settling"):
         policy = run.export(agent)
         replay = run.source.settling_replay(policy, run.step, most_steps, effort.steps)
-        rng = run.factory.generator("settling updates", run.updates)
-        settler = Settler(run.factory, agent, replay, rng, run.control.check_in)
+        settler = _settler(run, agent, replay)
     if _improves(run):
         with run.doing("settling"):
             improved = settler.improve(effort.share(_FOR_IMPROVING))
@@ -67,11 +73,7 @@ def finish(run: Run) -> Generator[Checkpoint, None, Outcome]:
     """Choose the best policy on fresh seeds, settle it, and test it on other seeds."""
     effort = Effort.after(run.updates, run.agent, run.factory)
     if (judging := run.judging) is None:
-        assert isinstance(run.source, ExperienceSource)
-        with run.doing("evaluating"):
-            winner, estimate = run.source.conclude(run.export, run.plan.has_canary)
-        policy = settle(run, winner, 0, effort, lambda *_: None).policy if run.settles else run.export(winner)
-        yield run.checkpoint(winner, policy, [], [], "winner", estimate)
+        yield _winner_from_log(run, effort)
         return Outcome(finished=True)
 
     budget, winner, scores = judging.budget, run.agent, run.confirming_scores
@@ -93,6 +95,19 @@ def finish(run: Run) -> Generator[Checkpoint, None, Outcome]:
     yield run.checkpoint(winner, policy, test, scores, "winner")
     reached = run.plan.target is not None and (bool(run.confirming_scores) or supports_target(scores, run.plan.target))
     return Outcome(finished=True, target_reached=reached, test_return=Mean.of(scores_of(test)) if test else None)
+
+
+def _winner_from_log(run: Run, effort: Effort) -> Checkpoint:
+    source, boldest = run.source, None
+    assert isinstance(source, ExperienceSource)
+    if run.plan.has_canary and run.settles and isinstance(run.factory.actions, Choices):
+        # A canary can show that actions are no worse, so a policy without training's pull toward the log may compete.
+        with run.doing("settling"):
+            boldest = _settler(run, run.agent, source.replay).improve(effort)
+    with run.doing("evaluating"):
+        winner, estimate = source.conclude(run.export, run.plan.has_canary, boldest)
+    policy = settle(run, winner, 0, effort, lambda *_: None).policy if run.settles else run.export(winner)
+    return run.checkpoint(winner, policy, [], [], "winner", estimate)
 
 
 def _settle_within_budget(run: Run, judging: Judging, winner: Agent, effort: Effort, overrun: int) -> Settled:
