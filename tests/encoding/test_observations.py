@@ -92,3 +92,9 @@ def test_an_error_names_the_field_what_was_expected_and_what_came(change, messag
 def test_a_declared_box_equals_gymnasiums():
     declared = parse_space({"type": "box", "low": [0.1, None], "high": 5})
     assert declared == describe_observations(spaces.Box(np.float32([0.1, -np.inf]), np.float32([5, 5])))
+
+
+def test_the_bounds_of_a_large_picture_are_one_number_each():
+    space = Box(low=np.zeros((84, 84)), high=255, dtype="uint8")
+    assert (space.low, space.high, space.shape) == (0, 255, [84, 84])
+    assert space.bounds()[1].shape == (84 * 84,)

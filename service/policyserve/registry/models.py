@@ -60,7 +60,7 @@ def bind(connection: sa.Connection, name: str, observations: Space, actions: Spa
     spaces = {"observation_space": observations.model_dump(), "action_space": actions.model_dump()}
     if (row := find(connection, name)) is not None:
         for field, space in spaces.items():
-            if row[field] != space:
+            if parse_space(row[field]).model_dump() != space:
                 raise Conflict(
                     f"the model {name} has another {field} ({row[field]!s:.300}, against {space!s:.300}): "
                     "choose another model name, or delete that model"

@@ -19,6 +19,8 @@ MaskLayout: TypeAlias = Literal["combinations", "dimensions"]
 
 # No setting can admit a space this large. The check runs before a scalar bound is spread over the shape.
 MOST_VALUES = 1_000_000
+# Past this many values, a bound that is the same for all is one number. A picture's would outweigh its model.
+_MOST_SPELT_OUT = 4096
 _Size = Annotated[int, Field(ge=1, le=MOST_VALUES)]
 _Shape = Annotated[list[_Size], Field(max_length=8)]
 
@@ -108,13 +110,15 @@ class Box(Value):
             # A bound typed as 0.1 and Gymnasium's float32 0.1 are the same bound.
             with np.errstate(over="ignore"):
                 bound = bound.astype(self.dtype).astype(np.float64)
+        if bound.size > _MOST_SPELT_OUT and np.unique(bound).size == 1:
+            bound = np.array(bound.flat[0])
         canonical = bound.astype(object)
         canonical[~np.isfinite(bound)] = None
         return canonical.tolist()
 
     def bounds(self) -> tuple[Array, Array]:
         """Flat float64 bounds, infinite where there is none."""
-        low, high = _grid("low", self.low).ravel(), _grid("high", self.high).ravel()
+        low, high = _grid("low", self.low, self.shape).ravel(), _grid("high", self.high, self.shape).ravel()
         return np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
 
 
