@@ -10,7 +10,7 @@ from policyserve.client.transport import to_json
 from policyserve.encoding.observations import ObservationCodec
 from policyserve.errors import InvalidInput
 from policyserve.schema.gymnasium_spaces import describe_observations
-from policyserve.schema.spaces import parse_space
+from policyserve.schema.spaces import Box, parse_space
 from tests.support.environments import Nested
 
 SHAPES = st.lists(st.integers(1, 3), max_size=3).map(tuple)

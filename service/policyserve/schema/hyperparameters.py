@@ -166,10 +166,10 @@ class Hyperparameters(Value):
     actor_every: Annotated[Count, Presets(1, body=2, earlier=1, only="ddpg")] = 1
     """Updates of the critic for each one of the actor."""
     actor_layer_norm: Annotated[bool, Presets(False, body=True, earlier=False, only="ddpg", architecture=True)] = False
-    saturation_penalty: Annotated[_Weight, Presets(1e-4, paper=0.0, only="ddpg")] = 0.0
+    saturation_penalty: Annotated[_Weight, Presets(1e-4, paper=0.0, body=5e-3, only="ddpg")] = 0.0
     """Keeps the actor out of the flat ends of tanh."""
-    restraint: Annotated[_Weight, Presets(0.0, body=0.2, earlier=0.0, only="ddpg")] = 0.0
-    """Adds to that penalty this multiple of the critic's usual slope, and more where large actions pay less."""
+    restraint: Annotated[_Weight, Presets(0.0, body=4.0, earlier=0.0, only="ddpg")] = 0.0
+    """How much that penalty grows where the reward charges for large actions."""
     noise: Annotated[_Weight, Presets(0.15, paper=0.2, only="ddpg")] = 0.0
     """The standard deviation of the noise, on actions scaled to [-1, 1]."""
     noise_reversion: Annotated[Share, Presets(1.0, paper=0.15, only="ddpg")] = 1.0

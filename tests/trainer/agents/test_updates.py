@@ -143,7 +143,7 @@ def test_ddpg_update_equals_autograd(preset, given, either_library):
         Oracle(each, config, config.learning_rate, config.weight_decay) for each in agent.critic.networks.values()
     ]
     actor, rng = Oracle(agent.actor, config, config.actor_learning_rate), copy.deepcopy(agent.rng)
-    correlation = agent.effort_correlation = -0.2
+    correlation = agent.effort_correlation = -0.8
     for batch in batches:
         x, taken, x_next, reward, discount = columns(batch)
         with torch.no_grad():
@@ -160,8 +160,8 @@ def test_ddpg_update_equals_autograd(preset, given, either_library):
         if config.imitation:
             cloning = ((actions - taken) ** 2 / 2).sum(1).mean() / (actions - taken).detach().square().mean().sqrt()
             loss = loss / slope.square().mean().sqrt() + config.imitation * cloning
-        correlation += 0.01 * (np.corrcoef(np.square(batch.actions).sum(1), batch.returns)[0, 1] - correlation)
-        restraint = config.restraint * (1 + 10 * max(-correlation, 0)) * slope.square().mean().sqrt()
+        correlation += np.corrcoef(np.square(batch.actions).sum(1), batch.returns)[0, 1] / 16
+        restraint = config.restraint * min(correlation, 0) ** 2 * slope.square().mean().sqrt()
         actor.descend(loss + (config.saturation_penalty + restraint) * (logits**2 / 2).sum(1).mean())
         agent.update(batch)
         for network in (*critics, actor):

@@ -19,6 +19,8 @@ from policyserve_trainer.networks.mlp import Mlp
 from policyserve_trainer.networks.optimiser import Network
 from policyserve_trainer.state import Stateful
 
+_EFFORT_BATCHES = 16
+
 
 class Ddpg(Stateful):
     def __init__(self, encoder: Encoder, actions: Ranges, config: Hyperparameters, rng: np.random.Generator) -> None:
@@ -63,11 +65,15 @@ class Ddpg(Stateful):
         actor.move_target()
 
     def _restraint(self, batch: Batch) -> float:
-        """It grows where large actions go with low rewards, as they do when effort is costly or upsets the body."""
-        effort, returns = np.square(batch.actions).sum(axis=1), batch.returns - batch.returns.mean()
-        correlation = float(np.mean((effort - effort.mean()) * returns) / (effort.std() * returns.std() + 1e-300))
-        self.effort_correlation += 0.01 * (correlation - self.effort_correlation)
-        return self._config.restraint * (1 + 10 * max(-self.effort_correlation, 0))
+        """It follows the share of the rewards' variance that is a cost of effort.
+
+        Only the first batches can show that, because they hold the random actions of the warm-up.
+        """
+        if self.actor.steps < _EFFORT_BATCHES:
+            effort, rewards = np.square(batch.actions).sum(axis=1), batch.returns - batch.returns.mean()
+            correlation = np.mean((effort - effort.mean()) * rewards) / (effort.std() * rewards.std() + 1e-300)
+            self.effort_correlation += float(correlation) / _EFFORT_BATCHES
+        return self._config.restraint * min(self.effort_correlation, 0) ** 2
 
 
 def _size(term: Array) -> float:
