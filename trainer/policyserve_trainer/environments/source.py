@@ -99,7 +99,7 @@ class EnvironmentSource(Stateful):
     def settling_replay(self, policy: Policy, step: int, most_steps: int, most_kept: int) -> Replay:
         """The policy's own episodes as far as the budget goes, and then the newest steps of training."""
         factory, config = self._factory, self._factory.config
-        usual = min(max(min(5 * step, 24_000), 3 * step // 2), most_kept)
+        usual = min(max(min(5 * step, 14_000), 3 * step // 2), most_kept)
         wanted = min(config.settle_steps or usual, max(most_steps, 0))
         trained = min(self.replay.size, most_kept)
         replay, rng, count = factory.replay(wanted + trained), factory.generator("settling", step), 0

@@ -30,7 +30,7 @@ _OVERRIDES = {
     "averaging": 0.0,
     "twin": False,
 }
-_USUAL_UPDATES, _MOST_UPDATES = 3200, 25_000
+_USUAL_UPDATES, _MOST_UPDATES = 2400, 25_000
 # The critic's size up to which the usual number of updates takes about two seconds.
 _USUAL_PARAMETERS = 35_000
 _IMPROVEMENTS, _UPDATES_PER_PULL = 8, 8
