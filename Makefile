@@ -17,7 +17,7 @@ test: .venv/test.installed
 test-bounds: .venv/test.installed
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/checked-kernels $(BIN)/pytest --numprocesses 2 --dist loadfile \
 		tests/trainer/agents tests/trainer/environments/test_time_limits.py \
-		tests/trainer/training/test_loop.py tests/trainer/training/test_known_answers.py
+		tests/trainer/training/test_loop.py tests/trainer/training/test_history.py
 
 lint: .venv/test.installed
 	$(BIN)/ruff check

@@ -49,8 +49,8 @@ def test_a_task_that_never_ends_is_sent_in_pieces_and_arrays_are_copied(service,
 
 
 def test_probabilities_are_kept_and_must_be_given_for_every_step(service, client):
-    client.declare("chances", {"type": "box", "shape": [1]}, {"type": "discrete", "n": 2})
-    with client.recorder("chances") as recorder:
+    client.declare("recorded-chances", {"type": "box", "shape": [1]}, {"type": "discrete", "n": 2})
+    with client.recorder("recorded-chances") as recorder:
         recorder.log([0], 1, probability=np.float32(0.25))
         recorder.observe([1], 1.0)
         with pytest.raises(InvalidInput, match="for every step of an episode, or for none"):
@@ -59,7 +59,7 @@ def test_probabilities_are_kept_and_must_be_given_for_every_step(service, client
         recorder.observe([2], 1.0, terminated=True)
         recorder.log([0], 0)
         recorder.observe([1], 0.0, terminated=True)
-    assert [episode.get("probabilities") for episode in stored(service, "chances")] == [[0.25, 0.75], None]
+    assert [episode.get("probabilities") for episode in stored(service, "recorded-chances")] == [[0.25, 0.75], None]
 
 
 def test_one_bad_episode_is_reported_and_the_others_are_kept(service, client):

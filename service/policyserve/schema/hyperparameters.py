@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, Typ
 from pydantic import Field, create_model
 
 from policyserve.errors import InvalidInput
+from policyserve.schema.refusals import DEVICE_PATTERN
 from policyserve.schema.spaces import LARGEST_COUNT, Count, Share, Value
 
 Algorithm: TypeAlias = Literal["qrdqn", "ddpg"]
@@ -102,7 +103,7 @@ class Hyperparameters(Value):
     ]
     convolve: Annotated[bool, Presets(lambda job, _: job.has_pictures, earlier=False, architecture=True)]
     """Pass pictures through a convolutional encoder."""
-    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:[0-9]{1,2})?)$"), Presets("cpu")]
+    device: Annotated[str, Field(pattern=DEVICE_PATTERN), Presets("cpu")]
     """Where that encoder runs: `cpu`, `cuda` or `cuda:N`."""
     layer_norm: Annotated[bool, Presets(True, paper=False, architecture=True)]
     """Normalise the critic's hidden layers."""

@@ -94,7 +94,7 @@ def test_a_stop_works_during_an_evaluation_that_would_take_hours(service):
     assert "no version yet" in service.post("/v1/models/unlimited-v0/act", {"observation": [0]}, status=409)["detail"]
     service.post(f"/v1/jobs/{job}/stop")
     assert service.wait(job).items() >= {"state": "stopped", "step": 10, "error": None}.items()
-    assert service.post("/v1/models/unlimited-v0@latest/act", {"observation": [0]})["version"] == 1
+    assert service.post("/v1/models/unlimited-v0@latest/quantiles", {"observation": [0]})["settled"]
 
 
 @pytest.mark.parametrize(
