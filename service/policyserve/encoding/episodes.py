@@ -1,6 +1,7 @@
 """An episode as arrays, whether an evaluation ran it or a user logged it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import safetensors.numpy
@@ -30,7 +31,7 @@ class Episode:
     def steps(self) -> int:
         return len(self.rewards) - self.overrun
 
-    @property
+    @cached_property
     def score(self) -> float:
         return float(self.rewards[: self.steps].sum())
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator
 from typing import NamedTuple, TypeAlias
 
 from policyserve.encoding.actions import Choices
+from policyserve.policy.calibration import calibrate
 from policyserve.policy.file import Checkpoint, Policy
 from policyserve.schema.reports import Mean
 from policyserve_trainer.agents.agent import Agent
@@ -20,10 +21,10 @@ _FOR_COMPARING, _FOR_COMPARING_BEFORE_IMPROVING, _FOR_TESTING = 0.45, 0.15, 0.4
 _FOR_THE_PAIRED_TEST = 0.15
 _USUAL_TEST_EPISODES, _USUAL_TEST_STEPS, _USUAL_PAIRED_STEPS = 10, 5000, 10_000
 _LEAST_COMPARED_EPISODES = 3
-_FOR_IMPROVING = 0.7
+_FOR_IMPROVING, _MOST_BIAS = 0.7, 0.04
 
 PairedTest: TypeAlias = Callable[[Policy, Policy], list[float] | None]
-"""It gives the first policy's scores if that did no worse than the second."""
+"""It gives the first policy's scores if that did no worse than the second, and predicted its returns well."""
 
 
 class Settled(NamedTuple):
@@ -64,9 +65,16 @@ def _improves(run: Run) -> bool:
 
 
 def paired_scores(run: Run, judging: Judging, candidate: Policy, policy: Policy, most: int) -> list[float] | None:
-    index, scores = judging.evaluator.compare([candidate, policy], most)
+    index, played = judging.evaluator.compare([candidate, policy], most)
+    if index or len(played) < _LEAST_COMPARED_EPISODES:
+        return None
+    scores, found = scores_of(played), calibrate(candidate, played)
+    # Taking the best of noisy values at every step can inflate them, which fitting a policy that stays put does not.
+    score = Mean.of(scores)
+    luck = 1.5 * (score.standard_error or 0) / max(abs(score.value), 1e-300)
+    is_calibrated = abs(found.bias) <= (_MOST_BIAS + luck) * abs(found.realised_mean)
     keeps_target = run.plan.target is None or not run.confirming_scores or supports_target(scores, run.plan.target)
-    return scores if index == 0 and len(scores) >= _LEAST_COMPARED_EPISODES and keeps_target else None
+    return scores if is_calibrated and keeps_target else None
 
 
 def finish(run: Run) -> Generator[Checkpoint, None, Outcome]:
@@ -137,5 +145,5 @@ def _compare(run: Run, judging: Judging) -> tuple[Agent, list[float]]:
     agents = agents[: max(most // (_LEAST_COMPARED_EPISODES * run.schedule.episode_length), 1)]
     if len(agents) == 1:
         return agents[0], []
-    index, scores = judging.evaluator.compare([run.export(agent) for agent in agents], most)
-    return agents[index], scores
+    index, played = judging.evaluator.compare([run.export(agent) for agent in agents], most)
+    return agents[index], scores_of(played)

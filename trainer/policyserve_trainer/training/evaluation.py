@@ -81,12 +81,12 @@ class Evaluator:
                 break
         return scores, supports_target(scores, target)
 
-    def compare(self, policies: Sequence[Policy], most: int) -> tuple[int, list[float]]:
+    def compare(self, policies: Sequence[Policy], most: int) -> tuple[int, list[Episode]]:
         """Play all on the same fresh seeds, dropping those that fall clearly behind.
 
-        Gives the index of the best, which is the first of equals, and its scores.
+        Gives the index of the best, which is the first of equals, and its episodes.
         """
-        racing: dict[int, list[float]] = {index: [] for index in range(len(policies))}
+        racing: dict[int, list[Episode]] = {index: [] for index in range(len(policies))}
         simulator = self._player.simulator
         start = simulator.calls
         for played, seed in enumerate(COMPARISON_SEEDS[:_MOST_COMPARED_EPISODES], 1):
@@ -95,14 +95,15 @@ class Evaluator:
                 results += self._play(policies[index], [seed], Allowance(1, start + most - simulator.calls))
             if len(results) < len(racing):
                 break
-            for scores, episode in zip(racing.values(), results, strict=True):
-                scores.append(episode.score)
+            for episodes, episode in zip(racing.values(), results, strict=True):
+                episodes.append(episode)
             if played % _ROUND == 0:
                 enough_to_tie = simulator.calls - start >= _LEAST_STEPS * len(policies)
-                racing = _still_racing(racing, enough_to_tie)
+                scores = {index: scores_of(episodes) for index, episodes in racing.items()}
+                racing = {index: racing[index] for index in _still_racing(scores, enough_to_tie)}
             if len(racing) == 1:
                 break
-        return max(racing.items(), key=lambda entry: sum(entry[1]))
+        return max(racing.items(), key=lambda entry: sum(scores_of(entry[1])))
 
     def _sample(
         self, policy: Policy, seeds: range, allowance: Allowance, least_steps: int, overrun: int = 0
@@ -130,7 +131,7 @@ class Evaluator:
             yield episode
 
 
-def _still_racing(racing: dict[int, list[float]], enough_to_tie: bool) -> dict[int, list[float]]:
+def _still_racing(racing: dict[int, list[float]], enough_to_tie: bool) -> list[int]:
     """The evidence is read after every round, so it has to be stronger than a single test's."""
     leader = max(racing, key=lambda index: sum(racing[index]))
 
@@ -138,4 +139,4 @@ def _still_racing(racing: dict[int, list[float]], enough_to_tie: bool) -> dict[i
         gaps = np.subtract(racing[leader], scores)
         return _exceeds(gaps.tolist(), 0, 3) if gaps.any() else enough_to_tie
 
-    return {index: scores for index, scores in racing.items() if index == leader or not is_out(scores)}
+    return [index for index, scores in racing.items() if index == leader or not is_out(scores)]
