@@ -1,8 +1,11 @@
 """Transitions from playing an environment."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from policyserve.encoding.actions import Ranges
+from policyserve.encoding.episodes import Episode
 from policyserve.policy.file import Policy
 from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.agent import Agent
@@ -96,13 +99,19 @@ class EnvironmentSource(Stateful):
             self.replay.cut()
             self._end_episode(terminated=False, timed_out=False)
 
-    def settling_replay(self, policy: Policy, step: int, most_steps: int, most_kept: int) -> Replay:
-        """The policy's own episodes as far as the budget goes, and then the newest steps of training."""
+    def settling_replay(
+        self, policy: Policy, step: int, most_steps: int, most_kept: int, played: Sequence[Episode]
+    ) -> Replay:
+        """What the policy has `played`, more of that as far as the budget goes, and the newest steps of training."""
         factory, config = self._factory, self._factory.config
         usual = min(max(min(5 * step, 14_000), 3 * step // 2), most_kept)
         wanted = min(config.settle_steps or usual, max(most_steps, 0))
         trained = min(self.replay.size, most_kept)
-        replay, rng, count = factory.replay(wanted + trained), factory.generator("settling", step), 0
+        played = [episode.part(0, most_kept // len(played) + 1) for episode in played]
+        replay = factory.replay(sum(len(episode.rewards) for episode in played) + wanted + trained)
+        for episode in played:
+            factory.store(episode, replay)
+        rng, count = factory.generator("settling", step), 0
         replay.time_limit_ends = self.clock.time_limit == "ends"
 
         def deviation(at: int, mask: Array | None) -> Array | None:

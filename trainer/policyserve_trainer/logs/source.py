@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -149,7 +149,9 @@ class ExperienceSource(Stateful):
     def cut_episode(self) -> None:
         """A log is always between episodes."""
 
-    def settling_replay(self, policy: Policy, step: int, most_steps: int, most_kept: int) -> Replay:
+    def settling_replay(
+        self, policy: Policy, step: int, most_steps: int, most_kept: int, played: Sequence[Episode]
+    ) -> Replay:
         return self.replay
 
     def conclude(

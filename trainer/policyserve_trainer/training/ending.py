@@ -1,9 +1,10 @@
 """The last version of a job that has finished: its winner."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from policyserve.encoding.actions import Choices
+from policyserve.encoding.episodes import Episode
 from policyserve.policy.calibration import calibrate
 from policyserve.policy.file import Checkpoint, Policy
 from policyserve.schema.reports import Mean
@@ -40,11 +41,13 @@ def _settler(run: Run, agent: Agent, replay: Replay) -> Settler:
     )
 
 
-def settle(run: Run, agent: Agent, most_steps: int, effort: Effort, paired_test: PairedTest) -> Settled:
-    """`most_steps` is what it may gather from the environment."""
+def settle(
+    run: Run, agent: Agent, most_steps: int, effort: Effort, paired_test: PairedTest, played: Sequence[Episode] = ()
+) -> Settled:
+    """`most_steps` is what it may gather from the environment, beside the episodes that the agent has `played`."""
     with run.doing("settling"):
         policy = run.export(agent)
-        replay = run.source.settling_replay(policy, run.step, most_steps, effort.steps)
+        replay = run.source.settling_replay(policy, run.step, most_steps, effort.steps, played)
         settler = _settler(run, agent, replay)
     if _improves(run):
         with run.doing("settling"):

@@ -46,7 +46,9 @@ class Source(Protocol):
 
     def cut_episode(self) -> None: ...
 
-    def settling_replay(self, policy: Policy, step: int, most_steps: int, most_kept: int) -> Replay:
+    def settling_replay(
+        self, policy: Policy, step: int, most_steps: int, most_kept: int, played: Sequence[Episode]
+    ) -> Replay:
         """The experience that this policy's returns are fitted to."""
 
     def support(self, agent: Agent) -> Support | None: ...

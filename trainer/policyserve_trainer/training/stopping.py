@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 
 from policyserve.encoding.episodes import Episode
 from policyserve.policy.file import Checkpoint, Policy
@@ -27,7 +27,7 @@ def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
     policy, judging, settles = run.export(run.agent), run.judging, run.settles and run.updates > 0
     if judging is None:
         assert isinstance(run.source, ExperienceSource)
-        policy = _settle(run, run.agent, lambda *_: None).policy if settles else policy
+        policy = _settle(run, run.agent, lambda *_: None, []).policy if settles else policy
         yield run.checkpoint(run.agent, policy, [], [], estimate=run.source.unfinished_estimate())
         return Outcome(finished=False)
     budget, evaluator, agent = judging.budget, judging.evaluator, run.agent
@@ -49,7 +49,9 @@ def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
         finally:
             run.control.allow(math.inf)
 
-    agent, policy, changed = _settle(run, agent, paired_test) if settles else (agent, run.export(agent), None)
+    agent, policy, changed = (
+        _settle(run, agent, paired_test, best.played) if settles else (agent, run.export(agent), None)
+    )
     seeds, allowance = run.factory.generator("test", run.step), Allowance(enough, (end - budget.used) // 2)
     episodes = evaluator.test(policy, seeds, allowance, overrun_for(run.factory.config.gamma) * settles)
     test = _within(run, _TEST_SECONDS if settles else _UNSETTLED_TEST_SECONDS, episodes)
@@ -61,10 +63,10 @@ def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
     return Outcome(finished=False, test_return=test_return)
 
 
-def _settle(run: Run, agent: Agent, paired_test: PairedTest) -> Settled:
-    """From what training has gathered. The clock ends it, so the stop's deadline need not."""
+def _settle(run: Run, agent: Agent, paired_test: PairedTest, played: Sequence[Episode]) -> Settled:
+    """From what training and evaluation have gathered. The clock ends it, so the stop's deadline need not."""
     run.control.allow(math.inf)
-    return settle(run, agent, 0, Effort.after(run.updates, agent, run.factory, _SETTLING_SECONDS), paired_test)
+    return settle(run, agent, 0, Effort.after(run.updates, agent, run.factory, _SETTLING_SECONDS), paired_test, played)
 
 
 def _within(run: Run, seconds: float, episodes: Iterator[Episode]) -> list[Episode]:
