@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 BENCHMARKS := serving same_work time_to_policy learning ablation distributions inventory offline verdicts tables \
-	hard_tasks canaries live_shop decisions other_environments scale interfaces dashboard faults chart
+	hard_tasks pictures canaries live_shop decisions other_environments scale interfaces dashboard faults chart
 
 .PHONY: run test test-bounds lint bench pins
 
