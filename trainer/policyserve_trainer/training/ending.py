@@ -1,5 +1,6 @@
 """The last version of a job that has finished: its winner."""
 
+import statistics
 from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -22,7 +23,7 @@ _FOR_COMPARING, _FOR_COMPARING_BEFORE_IMPROVING, _FOR_TESTING = 0.45, 0.15, 0.4
 _FOR_THE_PAIRED_TEST = 0.15
 _USUAL_TEST_EPISODES, _USUAL_TEST_STEPS, _USUAL_PAIRED_STEPS = 10, 5000, 10_000
 _LEAST_COMPARED_EPISODES = 3
-_FOR_IMPROVING, _MOST_BIAS = 0.7, 0.04
+_FOR_IMPROVING, _MOST_BIAS = 0.7, 0.05
 
 PairedTest: TypeAlias = Callable[[Policy, Policy], list[float] | None]
 """It gives the first policy's scores if that did no worse than the second, and predicted its returns well."""
@@ -73,9 +74,7 @@ def paired_scores(run: Run, judging: Judging, candidate: Policy, policy: Policy,
         return None
     scores, found = scores_of(played), calibrate(candidate, played)
     # Taking the best of noisy values at every step can inflate them, which fitting a policy that stays put does not.
-    score = Mean.of(scores)
-    luck = 1.5 * (score.standard_error or 0) / max(abs(score.value), 1e-300)
-    is_calibrated = abs(found.bias) <= (_MOST_BIAS + luck) * abs(found.realised_mean)
+    is_calibrated = abs(found.bias) <= _MOST_BIAS * max(abs(found.realised_mean), statistics.pstdev(scores) / 2)
     keeps_target = run.plan.target is None or not run.confirming_scores or supports_target(scores, run.plan.target)
     return scores if is_calibrated and keeps_target else None
 
