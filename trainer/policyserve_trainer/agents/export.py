@@ -97,7 +97,7 @@ def export(
         chosen = publish_best(graph, values, actions, allowed_actions(graph, signature))
         if critic is not agent.critic:
             hidden = graph.hidden(features, critic.network.average)
-            # Acting on settled means was tried, and did not pass. A log's policy holds back for another reason.
+            # No other action has been shown to do better. A log's policy holds back for another reason.
             best = None if support else chosen
     else:
         chosen, judged = _steer(graph, features, agent.policy.average, actions)

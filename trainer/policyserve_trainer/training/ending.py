@@ -50,7 +50,7 @@ def settle(
         policy = run.export(agent)
         replay = run.source.settling_replay(policy, run.step, most_steps, effort.steps, played)
         settler = _settler(run, agent, replay)
-    if _improves(run):
+    if _improves(run) and settler.can_improve(effort):
         with run.doing("settling"):
             improved = settler.improve(effort.share(_FOR_IMPROVING))
             candidate, effort = run.export(improved, improved.critic, replay), effort.share(1 - _FOR_IMPROVING)

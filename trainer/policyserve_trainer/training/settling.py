@@ -33,7 +33,7 @@ _OVERRIDES = {
 _USUAL_UPDATES, _MOST_UPDATES = 2400, 25_000
 # The critic's size up to which the usual number of updates takes about two seconds.
 _USUAL_PARAMETERS = 35_000
-_IMPROVEMENTS, _UPDATES_PER_PULL = 8, 8
+_IMPROVEMENTS, _UPDATES_PER_PULL, _UPDATES_PER_STEP_OF_HORIZON = 8, 8, 150
 # Longer sums of rewards carry values back sooner, and shorter ones are less noisy.
 _MOST_SUMMED_STEPS, _SUMS_PER_HORIZON = 16, 3
 
@@ -84,12 +84,16 @@ class Settler:
         self._critic.network.load(agent.critic.network.average.parameters)
         self._critic.units.restore(agent.critic.units.state())
         episode_length = replay.size / max(int(np.count_nonzero(replay.flags[: replay.size] & LAST)), 1)
-        horizon = min(episode_length, 1 / max(1 - config.gamma, 1e-9))
-        self._n_step = min(max(round(horizon / _SUMS_PER_HORIZON), 1), _MOST_SUMMED_STEPS)
+        self._horizon = min(episode_length, 1 / max(1 - config.gamma, 1e-9))
+        self._n_step = min(max(round(self._horizon / _SUMS_PER_HORIZON), 1), _MOST_SUMMED_STEPS)
 
     def _encode(self, rows: Array) -> Array:
         self._check_in()
         return self._agent.encoder.served(rows)
+
+    def can_improve(self, effort: Effort) -> bool:
+        """A new policy leaves the episodes that were played, so its values travel back only a step or two at a time."""
+        return effort.updates >= _UPDATES_PER_STEP_OF_HORIZON * self._horizon
 
     def improve(self, effort: Effort) -> Agent:
         """For discrete actions: policy iteration, which ends with one network that both acts and predicts."""
