@@ -131,7 +131,7 @@ def test_columns_and_buttons_stay_in_view(page, every_view):
         .filter((element) => element.scrollWidth > element.clientWidth).length"""
     hidden_buttons = page.locator("td button").filter(visible=False)
     for view in every_view:
-        for width in (360, 1024):
+        for width in (360, 1024, 1280):
             page.set_viewport_size({"width": width, "height": 740})
             # Charts take their new width a moment later.
             eventually(lambda: not page.evaluate(overflowing))
