@@ -59,7 +59,8 @@ class Dynamics:
         counts = [count for leaf in categorical for count in leaf.high - leaf.low + 1]
         self._blocks = [slice(*pair) for pair in itertools.pairwise(np.cumsum([2 * numeric, *counts]))]
         classes = (steps.next_observations[:, numeric:] - self._lows).astype(np.int64)
-        seen = steps.observations[:, :numeric]
+        # The rows of a grid are bytes, whose differences would wrap around.
+        seen = steps.observations[:, :numeric].astype(np.float64, copy=False)
         self._whole = (seen == np.rint(seen)).all(axis=0)
 
         changes = steps.next_observations[:, :numeric] - seen
