@@ -11,7 +11,7 @@ from policyserve.registry import tables as t
 from policyserve.registry.copying import COPIED, copy, open_existing, require_empty
 from policyserve.registry.database import Database
 from policyserve.runtime.settings import sqlite_url
-from policyserve.runtime.snapshots import SnapshotStore
+from policyserve.runtime.snapshots import SnapshotStore, files_of
 
 # SQLite holds at most a gigabyte in one value.
 _PART_BYTES = 2**26
@@ -59,18 +59,23 @@ def _save_snapshot(source: Database, store: SnapshotStore, job: sa.RowMapping, w
     folder, pointer = job["snapshot_folder"], job["snapshot"]
     for _ in range(_TRIES):
         try:
-            content = store.read(folder, pointer["name"])
+            for name in files_of(pointer):
+                _save_file(folder, name, store.read(folder, name), writing)
         except NotFound:
             # A job that is running has replaced its snapshot since the registry was copied.
+            writing.execute(_SNAPSHOTS.delete().filter_by(folder=folder))
             with source.read() as reading:
                 pointer = reading.scalar(sa.select(t.jobs.c.snapshot).filter_by(id=job["id"])) or pointer
             continue
-        for start in range(0, len(content), _PART_BYTES):
-            part = content[start : start + _PART_BYTES]
-            writing.execute(_SNAPSHOTS.insert().values(folder=folder, name=pointer["name"], start=start, content=part))
         writing.execute(t.jobs.update().filter_by(id=job["id"]).values(snapshot=pointer))
         return True
     return False
+
+
+def _save_file(folder: str, name: str, content: bytes, writing: sa.Connection) -> None:
+    for start in range(0, len(content), _PART_BYTES):
+        part = content[start : start + _PART_BYTES]
+        writing.execute(_SNAPSHOTS.insert().values(folder=folder, name=name, start=start, content=part))
 
 
 def restore(file: Path, target: Database, store: SnapshotStore) -> dict[str, int]:
@@ -88,4 +93,4 @@ def restore(file: Path, target: Database, store: SnapshotStore) -> dict[str, int
             for folder, name in names:
                 parts = reading.scalars(sa.select(c.content).filter_by(folder=folder, name=name).order_by(c.start))
                 store.write(folder, name, b"".join(parts))
-        return copy(source, target) | {"snapshots": len(names)}
+        return copy(source, target) | {"snapshots": len({folder for folder, _ in names})}

@@ -17,6 +17,17 @@ def name_for(attempt: int, number: int, step: int) -> str:
     return f"{attempt:06}-{number:08}-step-{step}.safetensors"
 
 
+def piece_name(name: str, number: int) -> str:
+    """A large snapshot is several files. The first has the snapshot's own name, and the others sort after it."""
+    return f"{name}.{number}" if number else name
+
+
+def files_of(pointer: dict[str, Any]) -> dict[str, int]:
+    """The files of the snapshot that a job points at, in order, each with its CRC-32."""
+    checksums = [pointer["crc32"], *pointer.get("pieces", ())]
+    return {piece_name(pointer["name"], number): checksum for number, checksum in enumerate(checksums)}
+
+
 def step_of(name: str) -> int:
     return int(name.removesuffix(".safetensors").rpartition("-")[2])
 

@@ -45,6 +45,22 @@ def test_a_backup_restores_a_stopped_job_so_that_it_resumes(service, tmp_path):
         assert len(hashes) == 1
 
 
+def test_a_backup_holds_every_piece_of_a_large_snapshot(tmp_path):
+    given = QUICK | {"settle": False, "train_every": 1000}
+    with Service(tmp_path / "home", "--env-module", TEST_ENVIRONMENTS) as service:
+        wide = {"inputs": 4096, "outputs": 1}
+        job = service.train(
+            env="Wide-v0", env_kwargs=wide, steps=4200, hyperparameters=given, evaluation={"episodes": 1}
+        )
+    assert len(list(tmp_path.glob("home/snapshots/*/*"))) > 1
+    run_command("backup", tmp_path / "saved", "--home", tmp_path / "home")
+    report = run_command("restore", tmp_path / "saved", "--home", tmp_path / "new").stdout
+    assert ["snapshots", "1"] in [line.split() for line in report.splitlines()]
+    with Service(tmp_path / "new", "--env-module", TEST_ENVIRONMENTS) as restored:
+        restored.post(f"/v1/jobs/{job['id']}/resume", {"steps": 4210})
+        assert restored.wait(job["id"]).items() >= {"state": "succeeded", "step": 4210}.items()
+
+
 def test_a_home_and_a_backup_of_an_earlier_release_are_read_without_being_changed(tmp_path):
     home = shutil.copytree(RELEASED, tmp_path / "home")
     report = run_command("backup", tmp_path / "saved", "--home", home).stdout

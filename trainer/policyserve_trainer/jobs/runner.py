@@ -15,7 +15,7 @@ from policyserve.registry import leases
 from policyserve.registry.database import Database
 from policyserve.registry.leases import Claim, Ending, LeaseLost
 from policyserve.runtime.settings import Settings
-from policyserve.runtime.snapshots import SnapshotStore, name_for
+from policyserve.runtime.snapshots import SnapshotStore, files_of, name_for, piece_name
 from policyserve.schema.responses import Metric
 from policyserve_trainer.control import Control, Interrupted
 from policyserve_trainer.environments.task import import_environment_modules
@@ -102,8 +102,8 @@ class _Job:
         pointer = self._claim.snapshot
         if pointer is None:
             return None
-        pieces = (self._read(f"{pointer['name']}.{n}", crc) for n, crc in enumerate(pointer.get("pieces", ()), 1))
-        return archive.unpack_pieces(self._read(pointer["name"], pointer["crc32"]), pieces)
+        pieces = (self._read(name, crc32) for name, crc32 in files_of(pointer).items())
+        return archive.unpack_pieces(next(pieces), pieces)
 
     def _read(self, name: str, crc32: int) -> bytes:
         remedy = f'its versions are unharmed, so start a new job with "init_from": "{self._claim.spec.model}@latest"'
@@ -157,7 +157,7 @@ class _Job:
         try:
             with self._storing():
                 for number, content in enumerate(archive.pack_in_pieces(snapshot.state | self._log_extent)):
-                    self._store.write(folder, f"{name}.{number}" if number else name, content)
+                    self._store.write(folder, piece_name(name, number), content)
                     checksums.append(zlib.crc32(content))
         except StorageFailure as error:
             self._storage_fault = (
