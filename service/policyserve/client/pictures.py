@@ -9,9 +9,7 @@ from policyserve.encoding.observations import Leaf, ObservationCodec
 
 class PictureWriter:
     def __init__(self, observations: ObservationCodec) -> None:
-        self.leaves = [
-            leaf for leaf in observations.leaves if leaf.picture and leaf.picture.fits_a_file and leaf.dtype == np.uint8
-        ]
+        self.leaves = [leaf for leaf in observations.leaves if leaf.picture and leaf.picture.fits_a_file]
 
     def written(self, observation: Any) -> Any:
         """A copy of one observation with PNG text for its pictures."""

@@ -13,7 +13,7 @@ import orjson
 from policyserve.encoding.pictures import MOST_DECODED_BYTES, Picture
 from policyserve.errors import InvalidInput, TooLarge, brief
 from policyserve.schema.labels import listing
-from policyserve.schema.spaces import Array, Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+from policyserve.schema.spaces import FLOAT32_MAX, Array, Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 Feeds: TypeAlias = dict[str, Array]
 """A batch as the policy file takes it: one array for each input, with the batch on the first axis."""
@@ -22,7 +22,6 @@ Place: TypeAlias = Callable[[int], str]
 
 _NUMBERS = frozenset((float, int))
 _NUMBERS_AND_BOOLEANS = frozenset((float, int, bool))
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def compact_dtype(*dtypes: Any) -> np.dtype[Any]:
@@ -70,7 +69,7 @@ class Leaf:
         """A leaf that admits whatever its type can hold. Networks are float32, so that bounds float64 too."""
         kind = np.dtype(dtype)
         if kind.kind == "f":
-            high = min(float(np.finfo(kind).max), _FLOAT32_MAX)
+            high = min(float(np.finfo(kind).max), FLOAT32_MAX)
             low = -high
         elif kind.kind == "b":
             low, high = 0, 1
@@ -100,7 +99,7 @@ class Leaf:
 
     def decode(self, values: Sequence[Any], place: Place) -> Array:
         """Turn a batch of JSON values into an array of shape (batch, *shape)."""
-        if self.picture and self.picture.fits_a_file and self.dtype == np.uint8 and str in map(type, values):
+        if self.picture and self.picture.fits_a_file and str in map(type, values):
             return self._read_files(self.picture, values, place)
         flat = _unnest(values, self.shape, place)
         allowed = _NUMBERS_AND_BOOLEANS if self.dtype.itemsize == 1 else _NUMBERS

@@ -18,6 +18,8 @@ class Picture(NamedTuple):
     width: int
     channels: int
     channels_first: bool
+    fits_a_file: bool
+    """Whether a PNG or JPEG file may stand for it."""
 
     @classmethod
     def of(cls, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Picture | None":
@@ -31,15 +33,11 @@ class Picture(NamedTuple):
             is_picture = side >= 8 and size >= 256
         else:
             is_picture = side >= 16 and (size > 4096 or (len(shape) == 3 and channels <= 4))
-        return cls(height, width, channels, first) if is_picture else None
-
-    @property
-    def fits_a_file(self) -> bool:
-        return self.channels in _MODES
+        return cls(height, width, channels, first, dtype == np.uint8 and channels in _MODES) if is_picture else None
 
     def from_file(self, text: str) -> Array:
         """The flat bytes of a base64 file, in the space's order. Raises ValueError, which says what came instead."""
-        # Pillow takes 20 ms to import, and most services never see a picture.
+        # Most services never see a picture, and need not import Pillow when they start.
         from PIL import Image
 
         try:

@@ -3,23 +3,21 @@
 import unicodedata
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
 from policyserve.schema.queries import Risk
 from policyserve.schema.refusals import EPISODE_ID_PATTERN
 from policyserve.schema.responses import View
-from policyserve.schema.spaces import Share, Value
+from policyserve.schema.spaces import FLOAT32_MAX, Share, Value
 
 DEFAULT_WINDOW_SECONDS = 600
 MOST_OUTCOMES = 10_000
-_LARGEST_REWARD = float(np.finfo(np.float32).max)
 
 # An accent can be saved in two ways, and either must name the same episode.
 EpisodeId = Annotated[
     str, Field(pattern=EPISODE_ID_PATTERN), AfterValidator(lambda text: unicodedata.normalize("NFC", text))
 ]
-Reward = Annotated[float, Field(ge=-_LARGEST_REWARD, le=_LARGEST_REWARD)]
+Reward = Annotated[float, Field(ge=-FLOAT32_MAX, le=FLOAT32_MAX)]
 WindowSeconds = Annotated[float, Field(ge=0.001, le=366 * 86_400)]
 
 

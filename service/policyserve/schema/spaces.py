@@ -24,6 +24,7 @@ _MOST_SPELT_OUT = 4096
 _Size = Annotated[int, Field(ge=1, le=MOST_VALUES)]
 _Shape = Annotated[list[_Size], Field(max_length=8)]
 
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 LARGEST_COUNT = 2**31 - 1
 Count = Annotated[int, Field(ge=1, le=LARGEST_COUNT)]
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -5,10 +5,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from policyserve.encoding.actions import ActionCodec, Choices
-from policyserve.schema.spaces import Array
+from policyserve.schema.spaces import FLOAT32_MAX, Array
 from policyserve_trainer.agents.familiarity import Familiarity
 from policyserve_trainer.agents.replay import LAST, TERMINATED, TIMED_OUT, Replay
-from policyserve_trainer.networks.graph import LARGEST
 
 # Evaluations cut a few episodes. Where more are cut, they may be pieces of longer ones.
 _MOST_CUT_SHARE = 0.1
@@ -31,9 +30,9 @@ class Coverage(NamedTuple):
 def _return_range(replay: Replay, gamma: float) -> tuple[float, float]:
     """The lowest and the highest return that these rewards allow, over one step or over the longest episode."""
     rewards, horizon = replay.rewards[: replay.size], _horizon(replay)
-    weight = min(horizon if gamma == 1 else (1 - gamma**horizon) / (1 - gamma), LARGEST)
+    weight = min(horizon if gamma == 1 else (1 - gamma**horizon) / (1 - gamma), FLOAT32_MAX)
     low, high = float(rewards.min()), float(rewards.max())
-    return max(min(low, low * weight), -LARGEST), min(max(high, high * weight), LARGEST)
+    return max(min(low, low * weight), -FLOAT32_MAX), min(max(high, high * weight), FLOAT32_MAX)
 
 
 def _horizon(replay: Replay) -> float:

@@ -5,10 +5,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from policyserve.encoding.observations import ObservationCodec
-from policyserve.schema.spaces import Array
+from policyserve.schema.spaces import FLOAT32_MAX, Array
 from policyserve_trainer.agents.replay import Replay
 from policyserve_trainer.networks.encoders import Encoder
-from policyserve_trainer.networks.graph import LARGEST, Graph
+from policyserve_trainer.networks.graph import Graph
 
 _LANDMARKS, _SAMPLED_STEPS, _SAMPLED_PICTURES = 48, 2048, 512
 # In standard deviations: the room around the range that was seen, and the least distance that counts as far.
@@ -57,13 +57,11 @@ class Familiarity(NamedTuple):
         for leaf in (leaf for leaf in codec.leaves if leaf.name in self.seen):
             seen, value = self.seen[leaf.name], graph.reshape(leaf.name, leaf.size)
             if leaf.categorical:
-                value = graph.op("Gather", value, np.repeat(np.arange(leaf.size), list(map(len, seen))), axis=1)
-                matches = graph.cast(graph.op("Equal", value, np.concatenate(seen)), bool, np.float32)
-                matches = graph.op("ReduceSum", matches, np.array([1]))
+                matches = graph.op("ReduceSum", graph.one_hot(value, seen), np.array([1]))
                 failures.append(graph.op("Sub", np.array(leaf.size, np.float32), matches))
                 continue
             working = np.promote_types(leaf.dtype, np.float32)
-            low, high = (bound.clip(-LARGEST, LARGEST).astype(working) for bound in seen)
+            low, high = (bound.clip(-FLOAT32_MAX, FLOAT32_MAX).astype(working) for bound in seen)
             failures.append(
                 graph.cast(graph.beyond(graph.cast(value, leaf.dtype, working), low, high), working, np.float32)
             )

@@ -142,9 +142,7 @@ class Normaliser(FixedEncoder):
             )
             if leaf.categorical:
                 ranges = [np.arange(low, high + 1) for low, high in zip(leaf.low, leaf.high, strict=True)]
-                if leaf.size > 1:
-                    value = graph.op("Gather", value, np.repeat(np.arange(leaf.size), list(map(len, ranges))), axis=1)
-                parts.append(graph.cast(graph.op("Equal", value, np.concatenate(ranges)), bool, np.float32))
+                parts.append(graph.one_hot(value, ranges))
                 continue
             # Whatever float32 cannot hold exactly stays in float64 until it has been centred.
             working, columns = np.promote_types(leaf.dtype, np.float32), slice(start, start := start + leaf.size)

@@ -1,13 +1,13 @@
 """Writing networks into a policy file's ONNX graph."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from policyserve.policy import graph
 from policyserve.schema.spaces import Array
 from policyserve_trainer.networks.layers import NORM_EPSILON
 from policyserve_trainer.networks.mlp import Layer, Mlp
-
-LARGEST = float(np.finfo(np.float32).max)
 
 
 class Graph(graph.Graph):
@@ -30,6 +30,12 @@ class Graph(graph.Graph):
 
     def slice(self, value: str, start: int, stop: int, axis: int = 1) -> str:
         return self.op("Slice", value, np.array([start]), np.array([stop]), np.array([axis]))
+
+    def one_hot(self, value: str, categories: Sequence[Array]) -> str:
+        """For each column of `value` in turn, a 1 or a 0 for each of that column's categories."""
+        if len(categories) > 1:
+            value = self.op("Gather", value, np.repeat(np.arange(len(categories)), list(map(len, categories))), axis=1)
+        return self.cast(self.op("Equal", value, np.concatenate(categories)), bool, np.float32)
 
     def beyond(self, value: str, low: Array, high: Array) -> str:
         """(batch, 1): above zero where some column is outside its bounds."""

@@ -45,7 +45,7 @@ class Tower(nn.Module):
     @property
     def _layout(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """The shape of the frames, and the order of their axes that gives (batch, frames, channels, height, width)."""
-        height, width, channels, channels_first = self._picture
+        height, width, channels, channels_first, _ = self._picture
         if channels_first:
             return (self._frames, channels, height, width), (0, 1, 2, 3, 4)
         return (self._frames, height, width, channels), (0, 1, 4, 2, 3)
