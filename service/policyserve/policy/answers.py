@@ -42,7 +42,7 @@ def choose(policy: Policy, query: Query, outputs: Array | Prediction, rng: np.ra
 
 
 def _intended(policy: Policy, query: Query, prediction: Prediction) -> Array:
-    return safest(policy, query, prediction, prediction.action) if query.risk_alpha else prediction.action
+    return safest(policy, query, prediction) if query.risk_alpha else prediction.action
 
 
 def next_memory(policy: Signature, query: Query, actions: Array) -> Array:

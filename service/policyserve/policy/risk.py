@@ -14,15 +14,14 @@ from policyserve.schema.spaces import Array
 _REACHES = (2.0, 0.25)
 
 
-def safest(policy: Policy, query: Query, prediction: Prediction, own: Array) -> Array:
-    """`prediction` is for the query, and `own` holds the actions that the policy would take."""
+def safest(policy: Policy, query: Query, prediction: Prediction) -> Array:
     assert query.risk_alpha is not None
     if not isinstance(policy.actions, Choices):
-        return _search(policy, policy.actions, query, own)
+        return _search(policy, policy.actions, query, prediction.action)
     tails = cvar(prediction.quantiles, prediction.mean, query.risk_alpha)
     if (masks := query.feeds.get("action_mask")) is not None:
         tails[~masks] = -np.inf
-    best = _best(tails, prediction.supported, policy.actions.encode(own)[:, 0])
+    best = _best(tails, prediction.supported, policy.actions.encode(prediction.action)[:, 0])
     return policy.actions.decode(best[:, None])
 
 

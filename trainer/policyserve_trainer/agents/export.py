@@ -25,7 +25,7 @@ def _head(critic: Critic, mean: bool, shift: float, scale: float) -> Layer:
 
 
 def _steer(graph: Graph, features: str, actor: Mlp, actions: Ranges) -> tuple[str, str]:
-    """Publish the action. Give it encoded, and the one for the critic to judge: the candidate, or else the same."""
+    """Publish the action. Give it, and the one for the critic to judge: the candidate, or else the same."""
     leaf = actions.leaf
     working = np.promote_types(leaf.dtype, np.float32)
     value = graph.op("Tanh", graph.network(features, actor))
@@ -36,22 +36,25 @@ def _steer(graph: Graph, features: str, actor: Mlp, actions: Ranges) -> tuple[st
     nothing = np.zeros((0, *leaf.shape), leaf.dtype)
     candidate = graph.input("candidate_action", leaf.dtype, ["candidates", *leaf.shape], nothing)
     both = graph.op("Concat", candidate, own, axis=0)
-    judged = graph.op("Slice", both, np.array([0]), graph.op("Shape", own, end=1))
-
-    def encoded(action: str) -> str:
-        action = graph.cast(graph.reshape(action, leaf.size), leaf.dtype, working)
-        action = graph.op("Sub", action, actions.centre.astype(working))
-        return graph.cast(graph.op("Mul", action, actions.inverse_radius.astype(working)), working, np.float32)
-
-    return encoded(own), encoded(judged)
+    return own, graph.op("Slice", both, np.array([0]), graph.op("Shape", own, end=1))
 
 
-def _remember(graph: Graph, history: History, encoded_action: str) -> None:
-    """Publish the memory for the next step, as `History.advance` makes it."""
-    dtype, discrete = history.dtype, isinstance(history.actions, Choices)
+def _encoded(graph: Graph, action: str, actions: Ranges) -> str:
+    leaf = actions.leaf
+    working = np.promote_types(leaf.dtype, np.float32)
+    action = graph.cast(graph.reshape(action, leaf.size), leaf.dtype, working)
+    action = graph.op("Sub", action, actions.centre.astype(working))
+    return graph.cast(graph.op("Mul", action, actions.inverse_radius.astype(working)), working, np.float32)
+
+
+def _remember(graph: Graph, history: History, action: str) -> None:
+    """Publish the memory for the next step, as `History.advance` makes it. A discrete action comes as its number."""
+    dtype = history.dtype
     row = [graph.cast(graph.reshape(leaf.name, leaf.size), leaf.dtype, dtype) for leaf in history.observations.leaves]
-    action = graph.reshape(encoded_action, history.slot_size - history.width - 1)
-    action = graph.cast(action, np.int64 if discrete else np.float32, dtype)
+    if isinstance(history.actions, Choices):
+        action = graph.cast(graph.reshape(action, 1), np.int64, dtype)
+    else:
+        action = graph.cast(_encoded(graph, action, history.actions), np.float32, dtype)
     one = graph.op("Expand", np.ones((1, 1), dtype), graph.op("Shape", graph.slice(action, 0, 1)))
     graph.slice(graph.op("Concat", *row, action, one, "memory", axis=1), 0, history.size)
     graph.output("next_memory", dtype, (history.size,))
@@ -59,21 +62,25 @@ def _remember(graph: Graph, history: History, encoded_action: str) -> None:
 
 def _predict(graph: Graph, hidden: str, critic: Critic, coverage: Coverage | None, best: str | None) -> None:
     """Publish the returns. Where `best` names an action, any that seems better is lowered to a tie with it."""
-    shapes = {"mean": (critic.heads,), "quantiles": (critic.heads, critic.quantiles)}
-    excess = None
-    for name, shape in list(shapes.items())[: 1 + bool(critic.quantiles)]:
-        value = graph.linear(hidden, _head(critic, name == "mean", *critic.units.in_own_units()))
-        if name == "quantiles":
-            value = graph.reshape(value, *shape)
-            if excess:
-                value = graph.op("Sub", value, graph.reshape(excess, critic.heads, 1))
-        elif best:
-            tied = graph.op("Min", value, graph.op("GatherElements", value, graph.reshape(best, 1), axis=1))
-            excess = graph.op("Sub", value, tied)
-            value = graph.op("Identity", tied)
+    units, excess = critic.units.in_own_units(), None
+
+    def publish(name: str, value: str, *shape: int) -> None:
         if coverage:
             graph.op("Clip", value, *(np.array(bound, np.float32) for bound in coverage.returns))
+        else:
+            graph.op("Identity", value)
         graph.output(name, np.float32, shape)
+
+    mean = graph.linear(hidden, _head(critic, True, *units))
+    if best:
+        tied = graph.op("Min", mean, graph.op("GatherElements", mean, graph.reshape(best, 1), axis=1))
+        mean, excess = tied, graph.op("Sub", mean, tied)
+    publish("mean", mean, critic.heads)
+    if critic.quantiles:
+        quantiles = graph.reshape(graph.linear(hidden, _head(critic, False, *units)), critic.heads, critic.quantiles)
+        if excess:
+            quantiles = graph.op("Sub", quantiles, graph.reshape(excess, critic.heads, 1))
+        publish("quantiles", quantiles, critic.heads, critic.quantiles)
 
 
 def export(
@@ -100,7 +107,8 @@ def export(
             # No other action has been shown to do better. A log's policy holds back for another reason.
             best = None if support else chosen
     else:
-        chosen, judged = _steer(graph, features, agent.policy.average, actions)
+        chosen, candidate = _steer(graph, features, agent.policy.average, actions)
+        judged = _encoded(graph, candidate, actions)
         hidden = graph.hidden(graph.op("Concat", features, judged, axis=1), critic.network.average)
         if isinstance(support, RangeSupport):
             support.export(graph, features, judged)

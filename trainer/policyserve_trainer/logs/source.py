@@ -141,9 +141,8 @@ class ExperienceSource(Stateful):
         return True
 
     def _keep_if_best(self) -> None:
-        if (held_out := self.held_out(self._agent)) and (
-            error := self._agent.critic.error(held_out)
-        ) < self.least_error:
+        held_out = self.held_out(self._agent)
+        if held_out and (error := self._agent.critic.error(held_out)) < self.least_error:
             self.least_error, self._kept = error, under("best", copy_weights(self._agent))
 
     def cut_episode(self) -> None:

@@ -133,13 +133,9 @@ class Normaliser(FixedEncoder):
         unit = np.where(self.unit == 0, 1, self.unit)[: self.numeric]
         mean, factor, parts, start = self.origin[: self.numeric] + self.affine[0] * unit, self.factor, [], 0
         for leaf in self.leaves:
-            value = (
-                values[leaf.name]
-                if values
-                else leaf.name
-                if len(leaf.shape) == 1
-                else graph.reshape(leaf.name, leaf.size)
-            )
+            value = values[leaf.name] if values else leaf.name
+            if not values and len(leaf.shape) != 1:
+                value = graph.reshape(value, leaf.size)
             if leaf.categorical:
                 ranges = [np.arange(low, high + 1) for low, high in zip(leaf.low, leaf.high, strict=True)]
                 parts.append(graph.one_hot(value, ranges))

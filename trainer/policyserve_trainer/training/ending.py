@@ -43,14 +43,19 @@ def _settler(run: Run, agent: Agent, replay: Replay) -> Settler:
 
 
 def settle(
-    run: Run, agent: Agent, most_steps: int, effort: Effort, paired_test: PairedTest, played: Sequence[Episode] = ()
+    run: Run,
+    agent: Agent,
+    most_steps: int,
+    effort: Effort,
+    paired_test: PairedTest | None = None,
+    played: Sequence[Episode] = (),
 ) -> Settled:
     """`most_steps` is what it may gather from the environment, beside the episodes that the agent has `played`."""
     with run.doing("settling"):
         policy = run.export(agent)
         replay = run.source.settling_replay(policy, run.step, most_steps, effort.steps, played)
         settler = _settler(run, agent, replay)
-    if _improves(run) and settler.can_improve(effort):
+    if paired_test and _improves(run) and settler.can_improve(effort):
         with run.doing("settling"):
             improved = settler.improve(effort.share(_FOR_IMPROVING))
             candidate, effort = run.export(improved, improved.critic, replay), effort.share(1 - _FOR_IMPROVING)
@@ -116,7 +121,7 @@ def _winner_from_log(run: Run, effort: Effort) -> Checkpoint:
             boldest = _settler(run, run.agent, source.replay).improve(effort)
     with run.doing("evaluating"):
         winner, estimate = source.conclude(run.export, run.plan.has_canary, boldest)
-    policy = settle(run, winner, 0, effort, lambda *_: None).policy if run.settles else run.export(winner)
+    policy = settle(run, winner, 0, effort).policy if run.settles else run.export(winner)
     return run.checkpoint(winner, policy, [], [], "winner", estimate)
 
 

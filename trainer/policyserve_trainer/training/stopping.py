@@ -27,7 +27,7 @@ def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
     policy, judging, settles = run.export(run.agent), run.judging, run.settles and run.updates > 0
     if judging is None:
         assert isinstance(run.source, ExperienceSource)
-        policy = _settle(run, run.agent, lambda *_: None, []).policy if settles else policy
+        policy = _settle(run, run.agent).policy if settles else policy
         yield run.checkpoint(run.agent, policy, [], [], estimate=run.source.unfinished_estimate())
         return Outcome(finished=False)
     budget, evaluator, agent = judging.budget, judging.evaluator, run.agent
@@ -63,7 +63,7 @@ def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
     return Outcome(finished=False, test_return=test_return)
 
 
-def _settle(run: Run, agent: Agent, paired_test: PairedTest, played: Sequence[Episode]) -> Settled:
+def _settle(run: Run, agent: Agent, paired_test: PairedTest | None = None, played: Sequence[Episode] = ()) -> Settled:
     """From what training and evaluation have gathered. The clock ends it, so the stop's deadline need not."""
     run.control.allow(math.inf)
     return settle(run, agent, 0, Effort.after(run.updates, agent, run.factory, _SETTLING_SECONDS), paired_test, played)
