@@ -6,7 +6,8 @@ import subprocess
 
 import numpy as np
 
-import tests.support.environments  # noqa: F401
+import tests.support.environments
+import tests.support.noisy_environments  # noqa: F401
 from benchmarks.common import client_of, run_parts, train_all
 from benchmarks.learning import busy_service
 from benchmarks.peers.harness import peer_process

@@ -3,7 +3,7 @@
 import gymnasium
 import numpy as np
 
-import tests.support.environments  # noqa: F401
+import tests.support.altered_environments  # noqa: F401
 from benchmarks.common import client_of, run_parts, train_all
 from benchmarks.learning import busy_service
 

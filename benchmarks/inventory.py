@@ -4,13 +4,13 @@ import itertools
 
 import numpy as np
 
-import tests.support.environments  # noqa: F401
+import tests.support.noisy_environments  # noqa: F401
 from benchmarks.common import client_of, run_parts, temporary_service, train_all
 from examples import inventory as shop
 from policyserve.policy.answers import choose
 from policyserve.policy.file import Policy
 from policyserve.policy.query import Query
-from tests.support.service import INVENTORY, TEST_ENVIRONMENTS
+from tests.support.service import ALL_TEST_ENVIRONMENTS, INVENTORY
 from tests.support.truth import acting, scores, wasserstein
 
 ENV, SEEDS, SHARES = "Inventory-v0", range(5), (0.1, 0.25, 0.5)
@@ -103,7 +103,7 @@ def rule():
 
 
 def both_environments():
-    return temporary_service("--env-module", INVENTORY, "--env-module", TEST_ENVIRONMENTS, "--max-jobs", 2)
+    return temporary_service("--env-module", INVENTORY, *ALL_TEST_ENVIRONMENTS, "--max-jobs", 2)
 
 
 def inventory():

@@ -7,7 +7,7 @@ from statistics import median
 
 from benchmarks.common import client_of, run_parts, temporary_service, train_all
 from benchmarks.tasks import TASKS
-from tests.support.service import TEST_ENVIRONMENTS
+from tests.support.service import ALL_TEST_ENVIRONMENTS
 from tests.support.truth import acting, scores
 
 SEEDS = range(5)
@@ -20,7 +20,7 @@ UNITS = {
 
 
 def busy_service():
-    return temporary_service("--max-jobs", os.cpu_count(), "--env-module", TEST_ENVIRONMENTS)
+    return temporary_service("--max-jobs", os.cpu_count(), *ALL_TEST_ENVIRONMENTS)
 
 
 def request(env, seed, **fields):

@@ -11,7 +11,7 @@ from policyserve.registry.database import Database
 from policyserve.runtime.settings import sqlite_url
 from tests.support.postgres import Postgres, programs
 from tests.support.programs import require_installed
-from tests.support.service import INVENTORY, QUICK, ROOT, TEST_ENVIRONMENTS, Service
+from tests.support.service import ALL_TEST_ENVIRONMENTS, INVENTORY, QUICK, ROOT, Service
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
@@ -26,7 +26,7 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def service(tmp_path_factory):
     """One service that tests share. Each test trains models under names of its own, and breaks nothing."""
-    modules = ("--env-module", TEST_ENVIRONMENTS, "--env-module", INVENTORY, "--env-module", AWKWARD)
+    modules = (*ALL_TEST_ENVIRONMENTS, "--env-module", INVENTORY, "--env-module", AWKWARD)
     with Service(tmp_path_factory.mktemp("shared") / "home", *modules, "--max-jobs", 2) as running:
         yield running
 

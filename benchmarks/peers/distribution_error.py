@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import torch
 
-import tests.support.environments  # noqa: F401
+import tests.support.environments
+import tests.support.noisy_environments  # noqa: F401
 from benchmarks.peers.agents import build
 from tests.support.truth import distribution_error
 

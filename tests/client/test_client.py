@@ -10,6 +10,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
+import tests.support.encoder_environments
 import tests.support.environments  # noqa: F401
 from examples.inventory import Inventory
 from policyserve import Client, load_policy

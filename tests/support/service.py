@@ -15,6 +15,12 @@ import psutil
 ROOT = Path(__file__).parents[2]
 COMMAND = str(Path(sys.executable).with_name("policyserve"))
 TEST_ENVIRONMENTS = ROOT / "tests" / "support" / "environments.py"
+ALL_TEST_ENVIRONMENTS = tuple(
+    option
+    for kind in ("", "noisy_", "encoder_", "altered_")
+    for option in ("--env-module", TEST_ENVIRONMENTS.with_name(f"{kind}environments.py"))
+)
+"""As options of `policyserve serve`."""
 NATIVE_ENVIRONMENTS = ROOT / "tests" / "support" / "native_environments.py"
 INVENTORY = ROOT / "examples" / "inventory.py"
 ENDED = ("succeeded", "stopped", "failed")

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-import tests.support.environments  # noqa: F401
+import tests.support.altered_environments
+import tests.support.encoder_environments
+import tests.support.environments
+import tests.support.noisy_environments  # noqa: F401
 from policyserve.client.local import LocalPolicy
 from policyserve.encoding.episodes import Episode
 from policyserve.policy.file import Checkpoint

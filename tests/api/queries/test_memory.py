@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-import tests.support.environments  # noqa: F401
+import tests.support.encoder_environments  # noqa: F401
 from tests.support.service import QUICK
 
 BLANK = {"sign": [0], "step": 2}

@@ -4,7 +4,7 @@ import io
 import pytest
 from PIL import Image
 
-from tests.support.environments import Spot
+from tests.support.encoder_environments import Spot
 from tests.support.service import QUICK
 
 PIXELS = Spot().reset(seed=0)[0]

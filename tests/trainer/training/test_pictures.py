@@ -6,7 +6,7 @@ from policyserve.policy.file import Policy
 from policyserve.schema.spaces import Box, Discrete
 from policyserve_trainer.networks import convolution
 from policyserve_trainer.training.build import Log
-from tests.support.environments import Spot
+from tests.support.encoder_environments import Spot
 from tests.support.service import QUICK
 from tests.support.training import build, train
 from tests.support.truth import play
