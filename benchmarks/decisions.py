@@ -18,7 +18,7 @@ from policyserve.registry.database import Database
 from policyserve.runtime.settings import sqlite_url
 from tests.support.crashes import decide_through_kills
 from tests.support.postgres import Postgres
-from tests.support.service import QUICK, eventually
+from tests.support.service import QUICK
 
 QUERY = {"observation": [0.05] * INPUTS}
 DECISION = QUERY | {"explore": 0.1}
@@ -28,16 +28,6 @@ ROUNDS, CONNECTIONS, SIZES = 5, 32, (100_000, 10_000_000)
 
 def _ours(service, route, body, **headers):
     return Request(f"{service.url}{MODEL}/{route}", {**service.http.headers, **headers}, body)
-
-
-def _set_window(service, seconds):
-    service.call("PATCH", MODEL, {"reward_window_seconds": seconds})
-
-
-def _close_all(service):
-    _set_window(service, 0.001)
-    eventually(lambda: not service.get(f"{MODEL}/experience")["decisions"]["pending"], pause=0.2)
-    _set_window(service, 600)
 
 
 def _median_ratio(numerators, denominators):
@@ -58,10 +48,10 @@ def decision_speed():
                 rates[journal].append(measure(Request(f"{peer}/{journal}", {}, DECISION), CONNECTIONS, 1, WRK_CORE))
             rates["ours"].append(measure(plain, CONNECTIONS, 1, WRK_CORE))
             rates["ours, with an episode and a key"].append(measure(keyed, CONNECTIONS, 1, WRK_CORE))
-            _close_all(service)
-            _set_window(service, 0.1)
+            service.close_decisions("policy")
+            service.set_reward_window("policy", 0.1)
             rates["ours, closing as many meanwhile"].append(measure(plain, CONNECTIONS, 3, WRK_CORE))
-            _close_all(service)
+            service.close_decisions("policy")
     each = {name: [run.requests_per_s for run in runs] for name, runs in rates.items()}
     for name, runs in rates.items():
         yield {
@@ -152,7 +142,7 @@ def _fill(url, size):
         service.train(env="CartPole-v1", model="policy", steps=100, hyperparameters=QUICK)
         service.call("PUT", f"{MODEL}/aliases/production", {"version": 1})
         service.http.post(f"{MODEL}/decisions", json=QUERY, headers={"idempotency-key": "first"})
-        _close_all(service)
+        service.close_decisions("policy")
     _multiply(url, size)
     return url
 
@@ -175,7 +165,7 @@ def _compare_sizes(urls):
                 ):
                     rate = measure(request, CONNECTIONS, 1, WRK_CORE).requests_per_s
                     costs[f"{title}, 32 connections", size].append(1e3 / rate)
-                _close_all(service)
+                service.close_decisions("policy")
                 for path in (canary, MODEL, f"{MODEL}/experience", "/metrics"):
                     times = [_milliseconds(lambda: service.http.get(path).raise_for_status()) for _ in range(9)]  # noqa: B023
                     costs[f"GET {path}", size].append(statistics.median(times))

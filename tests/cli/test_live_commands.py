@@ -5,6 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from policyserve.cli.main import app
+from tests.support.live import constant_policy
 from tests.support.service import QUICK, eventually
 
 
@@ -20,18 +21,12 @@ def run(service):
     return invoke
 
 
-def always(action, file):
-    graph = f"""<ir_version: 9, opset_import: ["": 18]> always (float[N, 1] x) => (int64[N] y) {{
-        first = ArgMax<axis=1, keepdims=0>(x) offset = Constant<value_int={action}>() y = Add(first, offset) }}"""
-    onnx.save(onnx.parser.parse_model(graph), file)
-    return file
-
-
 def test_from_imported_policies_to_a_promotion_by_canary(run, client, tmp_path):
     spaces = '--observation-space={"type": "box", "shape": [1]}', '--action-space={"type": "discrete", "n": 2}'
     assert "waits 900 s" in run("declare", "cli-live", *spaces, "--reward-window=900").stdout
     for action in (0, 1):
-        assert f"as cli-live@{action + 1}." in run("import", "cli-live", always(action, tmp_path / "a.onnx")).stdout
+        onnx.save(constant_policy(action), tmp_path / "a.onnx")
+        assert f"as cli-live@{action + 1}." in run("import", "cli-live", tmp_path / "a.onnx").stdout
     run("promote", "cli-live@1")
     assert "2 against 1, on 10% of cli-live@production: running" in run("canary", "start", "cli-live").stdout
     assert json.loads(run("canary", "end", "cli-live", "--json").stdout)["state"] == "stopped"

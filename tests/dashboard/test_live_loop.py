@@ -30,10 +30,6 @@ from tests.support.service import eventually
 LONG_WINDOW = 3600
 
 
-def set_window(service, model, seconds):
-    service.call("PATCH", f"/v1/models/{model}", {"reward_window_seconds": seconds})
-
-
 def decide(service, model, count):
     return [service.post(f"/v1/models/{model}/decisions", {"observation": [0]}) for _ in range(count)]
 
@@ -41,12 +37,6 @@ def decide(service, model, count):
 def reward(service, model, decisions, pay):
     outcomes = [{"decision": decision["id"], "reward": pay(decision)} for decision in decisions]
     return service.post(f"/v1/models/{model}/outcomes", {"outcomes": outcomes})
-
-
-def close_windows(service, model):
-    set_window(service, model, 0.001)
-    eventually(lambda: not service.get(f"/v1/models/{model}/experience")["decisions"]["pending"])
-    set_window(service, model, LONG_WINDOW)
 
 
 def canary_path(model):
@@ -68,7 +58,7 @@ def test_a_canary_is_started_gathers_evidence_and_is_promoted(page, service, cut
     # Of the second 120, each version gets fewer than its 30 with a chance of one in a hundred million.
     for count in (10, 120):
         reward(service, model, decide(service, model, count), lambda each: noise.normal(5 - 2 * each["version"], 0.5))
-        close_windows(service, model)
+        service.close_decisions(model, LONG_WINDOW)
     canary = service.get(canary_path(model))
     refresh(page)
     expect(fact(page, "Versions")).to_have_text("v1 against v2promoted")
@@ -138,7 +128,7 @@ def test_decisions_are_counted_and_their_window_is_edited(page, service, cut_job
     model = copy_model(cut_job["model"], {})
     closed = decide(service, model, 7)
     reward(service, model, closed[:4], lambda _: 1)
-    close_windows(service, model)
+    service.close_decisions(model, LONG_WINDOW)
     reward(service, model, [*closed[-2:], *({"id": f"nobody-{index}"} for index in range(5))], lambda _: 1)
     decide(service, model, 1)
     page.goto(f"/#/models/{model}")

@@ -182,3 +182,11 @@ class Service:
 
     def versions(self, model, **parameters):
         return self.get(f"/v1/models/{model}/versions", limit=1000, **parameters)["items"]
+
+    def set_reward_window(self, model, seconds):
+        self.call("PATCH", f"/v1/models/{model}", {"reward_window_seconds": seconds})
+
+    def close_decisions(self, model, next_window=600):
+        self.set_reward_window(model, 0.001)
+        eventually(lambda: not self.get(f"/v1/models/{model}/experience")["decisions"]["pending"])
+        self.set_reward_window(model, next_window)

@@ -71,6 +71,5 @@ def test_a_log_of_pictures_gets_a_verdict():
         rows = np.reshape(played["observations"][:2], (2, -1))
         episodes[str(seed)] = Episode(rows, np.array(played["actions"][:1]), np.array(played["rewards"][:1]), True)
     log = Log(Box(low=0, high=255, shape=[24, 24], dtype="uint8"), Discrete(n=3), 900, 900, episodes.copy)
-    given = BRIEF
-    estimate = train(None, log=log, model="m", source="experience", steps=250, hyperparameters=given).last.estimate
+    estimate = train(None, log=log, model="m", source="experience", steps=250, hyperparameters=BRIEF).last.estimate
     assert (estimate.verdict, estimate.predicted_return) == ("better", pytest.approx(1, abs=0.2))
