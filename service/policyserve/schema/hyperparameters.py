@@ -17,7 +17,8 @@ _Rate = Annotated[float, Field(gt=0, le=1e9)]
 _Sizes = Annotated[list[Annotated[int, Field(ge=1, le=8192)]], Field(max_length=8)]
 
 
-_WORK_PER_PIXEL = 300
+# Multiply-adds of the encoder, for each pixel and each of its filters.
+_WORK_PER_PIXEL = 20
 
 
 class Context(NamedTuple):
@@ -81,7 +82,7 @@ def _paper_layers(job: Context, _: object) -> list[int]:
 def _threads(job: Context, above: dict[str, Any]) -> int:
     """One more for each 16 million multiply-adds of a forward pass."""
     work: int = above["batch_size"] * sum(m * n for m, n in itertools.pairwise(above["hidden_sizes"]))
-    work += above["batch_size"] * above["convolve"] * _WORK_PER_PIXEL * job.observation_size
+    work += above["batch_size"] * above["convolve"] * above["filters"] * _WORK_PER_PIXEL * job.observation_size
     return max(1, min(work // 16_000_000, job.cores, 8))
 
 
@@ -103,6 +104,8 @@ class Hyperparameters(Value):
     ]
     convolve: Annotated[bool, Presets(lambda job, _: job.has_pictures, earlier=False, architecture=True)]
     """Pass pictures through a convolutional encoder."""
+    filters: Annotated[int, Field(ge=1, le=256), Presets(16, paper=32, architecture=True)]
+    """The channels of that encoder's first layer. Its other layers grow in proportion."""
     device: Annotated[str, Field(pattern=DEVICE_PATTERN), Presets("cpu")]
     """Where that encoder runs: `cpu`, `cuda` or `cuda:N`."""
     layer_norm: Annotated[bool, Presets(True, paper=False, architecture=True)]

@@ -47,7 +47,7 @@ class Convolutional(Stateful):
         self._leaves: list[Leaf] = history.observations.pictures
         self._device = find_device(config.device)
         self._halves = _has_bfloat16(self._device)
-        towers = [Tower(leaf, history.slots + 1, config.layer_norm, rng) for leaf in self._leaves]
+        towers = [Tower(leaf, history.slots + 1, config, rng) for leaf in self._leaves]
         self.features = others.features + sum(tower.features for tower in towers)
         self._online = nn.ModuleList(towers).to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._target = copy.deepcopy(self._online).requires_grad_(False)
@@ -68,7 +68,7 @@ class Convolutional(Stateful):
         history, parts = self._history, []
         for tower, leaf, peak in zip(towers, self._leaves, self._peaks, strict=True):
             columns = history.observations.columns[leaf.name]
-            frames = np.concatenate([rows[:, None, columns], history.by_slot(rows)[:, :, columns]], axis=1)
+            frames = tower.interleave([rows[:, columns], *history.by_slot(rows)[:, :, columns].swapaxes(0, 1)])
             with torch.autocast(self._device.type, torch.bfloat16, enabled=self._halves and len(rows) > 1):
                 parts.append(tower(torch.from_numpy(frames).to(self._device), 1 / (peak or 1)).float())
         return torch.cat(parts, dim=1)
