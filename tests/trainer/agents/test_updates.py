@@ -29,12 +29,12 @@ SMALL = {
 }
 
 
-@pytest.fixture(params=["loops", "MKL", "oneDNN"])
+@pytest.fixture(params=["loops", "NumPy", "MKL", "oneDNN"])
 def either_library(request, monkeypatch):
     """The size and the processor decide which one multiplies, and oneDNN is reached through a private operator."""
     monkeypatch.setattr(products, "_mkl_is_held_back", lambda: request.param == "oneDNN")
     monkeypatch.setattr(products, "_LOOP_UP_TO", 10**9 * (request.param == "loops"))
-    monkeypatch.setattr(products, "_ONEDNN_FROM", 0)
+    monkeypatch.setattr(products, "_TORCH_FROM", 10**9 * (request.param == "NumPy"))
 
 
 def make(algorithm, preset, given):

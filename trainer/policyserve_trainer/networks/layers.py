@@ -35,8 +35,8 @@ def relu(values: Array, bias: Array) -> None:
 def relu_back(gradient: Array, values: Array) -> None:
     for row in range(values.shape[0]):
         for unit in range(values.shape[1]):
-            incoming = gradient[row, unit]
-            gradient[row, unit] = incoming if values[row, unit] > 0 else np.float32(0)
+            # A choice here would become a masked store, which is slow on AMD's processors.
+            gradient[row, unit] *= np.float32(values[row, unit] > 0)
 
 
 @kernel
@@ -67,8 +67,7 @@ def norm_relu_back(gradient: Array, normalised: Array, inverse_stds: Array) -> N
     for row in range(rows):
         total, along = np.float32(0), np.float32(0)
         for unit in range(units):
-            incoming = gradient[row, unit]
-            passed = incoming if normalised[row, unit] > 0 else np.float32(0)
+            passed = gradient[row, unit] * np.float32(normalised[row, unit] > 0)
             gradient[row, unit] = passed
             total += passed
             along += passed * normalised[row, unit]

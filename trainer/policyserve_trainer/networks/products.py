@@ -9,10 +9,10 @@ import torch
 from policyserve.schema.spaces import Array
 from policyserve_trainer.kernel import kernel
 
-# Multiply-adds up to which a plain loop ends before torch has dispatched its call.
+# Multiply-adds up to which a plain loop ends before a library has dispatched its call.
 _LOOP_UP_TO = 70_000
-# Multiply-adds from which oneDNN's wider kernels repay its 13 µs of set-up.
-_ONEDNN_FROM = 1_500_000
+# Multiply-adds from which torch's threads, or oneDNN's wider kernels, repay the slower call.
+_TORCH_FROM = 1_500_000
 
 
 def buffer(*shape: int) -> Array:
@@ -33,8 +33,10 @@ def bind_product(left: Array, right: Array, out: Array) -> Callable[[], object]:
         return partial(_add_up_rows, left, right, out)
     if work <= _LOOP_UP_TO and right.flags.f_contiguous and left.flags.c_contiguous:
         return partial(_multiply_rows, left, right.T, out)
+    if work < _TORCH_FROM:
+        return partial(np.dot, left, right, out)
     a, b, c = torch.from_numpy(left), torch.from_numpy(right), torch.from_numpy(out)
-    if work >= _ONEDNN_FROM and _mkl_is_held_back():
+    if _mkl_is_held_back():
         linear, weights = torch.ops.mkldnn._linear_pointwise.default, b.T
         return lambda: c.copy_(linear(a, weights, None, "none", [], ""))
     return partial(torch.mm, a, b, out=c)
