@@ -11,7 +11,7 @@ from policyserve.encoding.observations import ObservationCodec
 from policyserve.schema.hyperparameters import Context, Hyperparameters
 from policyserve.schema.spaces import Box, Discrete
 from policyserve_trainer.agents.agent import copy_weights
-from policyserve_trainer.agents.critic import CQL_TEMPERATURE
+from policyserve_trainer.agents.conservatism import TEMPERATURE as CQL_TEMPERATURE
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.agents.replay import CUT, TERMINATED
 from policyserve_trainer.networks import products

@@ -1,7 +1,8 @@
 """The return estimator that QR-DQN, DDPG and settling share."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -9,16 +10,17 @@ from policyserve.encoding.actions import ActionCodec, Choices
 from policyserve.policy.statistics import midpoints
 from policyserve.schema.hyperparameters import Hyperparameters
 from policyserve.schema.spaces import Array
-from policyserve_trainer.agents.losses import add_cross_entropy_gradient, bellman_targets, best_heads, critic_gradient
+from policyserve_trainer.agents.conservatism import add_penalty_gradient
 from policyserve_trainer.agents.replay import Batch
-from policyserve_trainer.agents.return_scale import ReturnScale, standardise
+from policyserve_trainer.agents.return_scale import ReturnScale
+from policyserve_trainer.kernel import kernel
 from policyserve_trainer.networks.encoders import Encoder
 from policyserve_trainer.networks.mlp import Mlp
 from policyserve_trainer.networks.optimiser import Network
 from policyserve_trainer.state import Stateful
 
-# In standard deviations of the returns: actions closer than this share the conservative penalty.
-CQL_TEMPERATURE = 0.02
+Loss: TypeAlias = Callable[[Array, Array], Array]
+"""From predictions and their targets to each row's gradient at the predictions, all (batch, width)."""
 
 
 class HeldOut(NamedTuple):
@@ -30,18 +32,20 @@ class HeldOut(NamedTuple):
 
 
 class Critic(Stateful):
-    """It predicts `width` standardised numbers for a state and an action: N quantiles of the return, its mean, or both.
+    """It predicts `width` numbers for a state and an action: N quantiles of the return, its mean, or both.
 
     A discrete action selects one of the network's heads, and a continuous one is an input. A prediction is valid until
-    the next one of the same network.
+    the next one of the same network. Rewards and targets are in `units.unit`, and online outputs are standardised.
     """
 
-    def __init__(self, features: int, actions: ActionCodec, config: Hyperparameters, rng: np.random.Generator) -> None:
-        scalar, self._config = config.critic == "scalar", config
+    def __init__(
+        self, features: int, actions: ActionCodec, loss: Loss, config: Hyperparameters, rng: np.random.Generator
+    ) -> None:
+        scalar, self._loss = config.critic == "scalar", loss
         self.heads, self._action_inputs = (actions.count, 0) if isinstance(actions, Choices) else (1, actions.leaf.size)
-        self.quantiles, self._mean_weight = (0, 1.0) if scalar else (config.quantiles, config.mean_weight)
-        self.width = self.quantiles + (self._mean_weight > 0)
-        self.mean_from = self.quantiles if self._mean_weight > 0 else 0
+        self.quantiles = 0 if scalar else config.quantiles
+        self.width = self.quantiles + (scalar or config.mean_weight > 0)
+        self.mean_from = self.quantiles if self.width > self.quantiles else 0
         """The mean is the average of the columns from this one on."""
         self._share_of_mean = (np.arange(self.width) >= self.mean_from) / np.float32(self.width - self.mean_from)
         sizes = [features + self._action_inputs, *config.hidden_sizes, self.heads * self.width]
@@ -55,8 +59,9 @@ class Critic(Stateful):
         self.twin = network(0.0) if config.twin else None
         """A second opinion, which only targets ask for."""
         self.networks = {"critic": self.network} | ({"twin": self.twin} if self.twin else {})
-        self._copies = [copy for each in self.networks.values() for copy in each.copies]
-        self.units, self.loss = ReturnScale(), 0.0
+        self.units = ReturnScale(config.normalise, [copy for each in self.networks.values() for copy in each.copies])
+        self.loss = 0.0
+        """The mean squared difference between the last batch's predictions and targets."""
         self.persistent = ("network", "units", *["twin"] * config.twin)
 
     def by_head(self, outputs: Array) -> Array:
@@ -67,11 +72,11 @@ class Critic(Stateful):
         return self.by_head(self.network.online(x))
 
     def target_for_each_action(self, x: Array) -> Array:
-        return self.by_head(self.network.target(x))
+        return self.by_head(self.units.restored(self.network.target(x)))
 
-    def best_action(self, predictions: Array, masks: Array) -> Array:
-        """(batch,): the allowed action with the highest mean. `masks` has no columns where all are allowed."""
-        return best_heads(predictions, self.mean_from, masks)
+    def rewards_and_discounts(self, batch: Batch) -> tuple[Array, Array]:
+        """Each (batch, 1)"""
+        return self.units.express(batch.returns)[:, None], batch.discounts[:, None]
 
     def target(self, x: Array, actions: Array) -> Array:
         """(batch, width). Of twins, the prediction with the lower mean."""
@@ -79,7 +84,7 @@ class Critic(Stateful):
         if self.twin:
             other = self._run(self.twin.target, x, actions)[0]
             predictions = np.where(((predictions - other) @ self._share_of_mean > 0)[..., None], other, predictions)
-        return predictions[:, 0] if self.heads == 1 else predictions[np.arange(len(x)), heads]
+        return self.units.restored(_of_heads(predictions, heads))
 
     def gradient_to_action(self, x: Array, actions: Array) -> Array:
         """(batch, dimensions): how each predicted mean changes with its continuous action."""
@@ -88,23 +93,22 @@ class Critic(Stateful):
         online.output_gradient[:] = self._share_of_mean
         return online.backward_to_inputs()[:, x.shape[1] :]
 
-    def fit(
-        self, x: Array, batch: Batch, following: Array, encoder: Encoder | None = None, conservatism: float = 0.0
-    ) -> None:
-        """Take one step on the prediction for x and the batch's actions, toward y = r + d · following.
+    def fit(self, x: Array, actions: Array, y: Array, encoder: Encoder | None = None, imitation: float = 0.0) -> None:
+        """Take one step on the loss between the predictions for x and these actions, and y, which is (batch, width).
 
-        `following` is the target network's prediction, (batch, width). An `encoder` that made x learns too.
+        An `encoder` that made x learns too. `imitation` is for logs: it weighs a penalty on the actions that they lack.
         """
-        targets, kappa = self._standardised_targets(batch, following), self._config.kappa
+        y = self.units.standardise(y)
         for network in self.networks.values():
-            predictions, heads = self._run(network.online, x, batch.actions)
-            gradient = self.by_head(network.online.output_gradient)
-            self.loss = critic_gradient(predictions, heads, targets, self.quantiles, kappa, self._mean_weight, gradient)
+            outputs, heads = self._run(network.online, x, actions)
+            predictions, gradient = _of_heads(outputs, heads), self.by_head(network.online.output_gradient)
+            self.loss = _mean_square(predictions, y)
             if not math.isfinite(self.loss + self.units.square):
                 raise FloatingPointError("the critic's loss is not finite: lower hyperparameters.learning_rate")
-            # The penalty on an action grows as its share of the log shrinks, and so with the number of actions.
-            if weight := conservatism / self.heads:
-                add_cross_entropy_gradient(predictions, self.mean_from, heads, CQL_TEMPERATURE, weight, gradient)
+            _average_into_heads(self._loss(predictions, y), heads, gradient)
+            if imitation:
+                # The penalty on an action grows as its share of the log shrinks, and so with the number of actions.
+                add_penalty_gradient(outputs, self.mean_from, heads, imitation / self.heads, gradient)
             if encoder and network is self.network:
                 encoder.descend(lambda: self.network.online.backward_to_inputs()[:, : x.shape[1]])
             network.descend()
@@ -122,7 +126,7 @@ class Critic(Stateful):
         """The squared error of the mean plus the mean quantile loss, in standard deviations of those returns."""
         predictions, heads = self._run(self.network.online, held_out.x, held_out.actions)
         shift, scale = self.units.in_own_units()
-        predicted = shift + scale * predictions[np.arange(len(heads)), heads].astype(np.float64)
+        predicted = shift + scale * _of_heads(predictions, heads).astype(np.float64)
         errors = (held_out.returns[:, None] - predicted) / (held_out.returns.std() or 1)
         below = errors[:, : self.quantiles]
         pinball = below * (midpoints(self.quantiles) - (below < 0))
@@ -134,11 +138,28 @@ class Critic(Stateful):
             return self.by_head(network(x, actions)), np.zeros(len(x), np.int64)
         return self.by_head(network(x)), actions[:, 0].astype(np.int64)
 
-    def _standardised_targets(self, batch: Batch, following: Array) -> Array:
-        units, normalise = self.units, self._config.normalise
-        returns = units.express(batch.returns) if normalise else batch.returns
-        targets, mean, square = bellman_targets(following, returns, batch.discounts, units.shift, units.scale)
-        if normalise:
-            units.adapt(mean, square, self._copies)
-            standardise(targets, units.shift, units.scale)
-        return targets
+
+@kernel
+def _of_heads(outputs: Array, heads: Array) -> Array:
+    chosen = np.empty((len(outputs), outputs.shape[2]), np.float32)
+    for b in range(len(outputs)):
+        if not 0 <= heads[b] < outputs.shape[1]:
+            raise IndexError("a stored action is outside its space")
+        for column in range(outputs.shape[2]):
+            chosen[b, column] = outputs[b, heads[b], column]
+    return chosen
+
+
+@kernel
+def _average_into_heads(gradients: Array, heads: Array, out: Array) -> None:
+    """The gradient of the batch's mean loss, which is zero at the heads that were not selected."""
+    share = np.float32(1 / len(gradients))
+    out[:] = 0
+    for b in range(len(gradients)):
+        for column in range(gradients.shape[1]):
+            out[b, heads[b], column] = share * gradients[b, column]
+
+
+@kernel
+def _mean_square(predictions: Array, targets: Array) -> float:
+    return float(np.square(predictions.ravel() - targets.ravel()).mean())

@@ -1,10 +1,11 @@
 """DDPG (Lillicrap et al., arXiv 1509.02971, Algorithm 1).
 
 An actor π(x) stands in for the arg max over continuous actions, and a critic Q(x, u) judges it. A bar marks a target
-network. Actions are scaled to [-1, 1], and the explorer adds the paper's noise to them.
+network, which starts as a copy. Actions are scaled to [-1, 1], and exploration.py adds the paper's noise to them.
 
-`twin`, `target_noise` and `actor_every` are TD3's three changes (Fujimoto et al., arXiv 1802.09477). With `twin`, Q̄ is
-the lower of two critics, and both are fitted to it.
+Preset `paper` has a scalar critic, spans one step, and has none of the options below. `twin`, `target_noise` and
+`actor_every` are after TD3 (Fujimoto et al., arXiv 1802.09477), which also delays the critics' target networks. With
+`twin`, Q̄ is the lower of two critics, and both are fitted to it.
 """
 
 import numpy as np
@@ -13,6 +14,7 @@ from policyserve.encoding.actions import Ranges
 from policyserve.schema.hyperparameters import Hyperparameters
 from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.critic import Critic
+from policyserve_trainer.agents.qrdqn import quantile_loss
 from policyserve_trainer.agents.replay import Batch
 from policyserve_trainer.networks.encoders import Encoder
 from policyserve_trainer.networks.mlp import Mlp
@@ -24,9 +26,11 @@ _EFFORT_BATCHES = 16
 
 class Ddpg(Stateful):
     def __init__(self, encoder: Encoder, actions: Ranges, config: Hyperparameters, rng: np.random.Generator) -> None:
-        self.encoder, self.critic, self._config = encoder, Critic(encoder.features, actions, config, rng), config
+        loss = _squared_loss if config.critic == "scalar" else quantile_loss(config)
+        self.encoder, self.critic, self._config = encoder, Critic(encoder.features, actions, loss, config, rng), config
         online = Mlp([encoder.features, *config.hidden_sizes, actions.leaf.size], config.actor_layer_norm)
-        self.actor = Network(online.initialised(rng, 3e-3), config, config.actor_learning_rate, 0.0, config.averaging)
+        online.initialised(rng, last_bound=3e-3)
+        self.actor = Network(online, config, config.actor_learning_rate, averaging=config.averaging)
         """It gives the action before tanh."""
         self.policy, self.networks, self.rng = self.actor, self.critic.networks | {"actor": self.actor}, rng
         self.effort_correlation = 0.0
@@ -41,13 +45,15 @@ class Ddpg(Stateful):
     def update(self, batch: Batch) -> None:
         actor, critic, config = self.actor, self.critic, self._config
         x, x_next = self.encoder(batch.observations), self.encoder.target(batch.next_observations)  # (batch, features)
+        # Over n steps, r sums their rewards and d is gamma^n. After a termination d is 0.
+        r, d = critic.rewards_and_discounts(batch)  # (batch, 1)
 
-        # Step the critic on ½ (y - Q(x, u))², where y = r + d · Q̄(x', π̄(x')). A quantile critic uses QR-DQN's loss.
-        # The batch has u, r and d. With n-step returns, r sums n rewards and d is gamma^n; d is 0 after a termination.
-        u_next = np.tanh(actor.target(x_next))  # (batch, dimensions)
+        u_next = np.tanh(actor.target(x_next))  # π̄(x'): (batch, dimensions)
         if config.target_noise:
             u_next = _with_noise(u_next, config.target_noise, self.rng)
-        critic.fit(x, batch, critic.target(x_next, u_next), self.encoder)
+        y = r + d * critic.target(x_next, u_next)  # Q̄(x', π̄(x')): (batch, 1), or (batch, N) quantiles
+        # One step of Adam, for the encoder too, on the loss below between Q(x, u) and y.
+        critic.fit(x, batch.actions, y, self.encoder)
         # θ̄ ← τ θ + (1 - τ) θ̄, for the weights θ of each network
         critic.move_target()
         if critic.network.steps % config.actor_every:
@@ -60,7 +66,7 @@ class Ddpg(Stateful):
         if self.imitation:
             ascent = _with_cloning(ascent, batch.actions - u, self.imitation)
         # The loss's gradient at before_tanh, where 1 - u² is tanh's slope. The paper has no penalty on before_tanh².
-        penalty = config.saturation_penalty + (config.restraint and self._restraint(batch) * _size(ascent))
+        penalty = config.saturation_penalty + (self._restraint(batch) * _size(ascent) if config.restraint else 0)
         actor.descend((penalty * before_tanh - ascent * (1 - u * u)) / len(x))
         actor.move_target()
 
@@ -74,6 +80,11 @@ class Ddpg(Stateful):
             correlation = np.mean((effort - effort.mean()) * rewards) / (effort.std() * rewards.std() + 1e-300)
             self.effort_correlation += float(correlation) / _EFFORT_BATCHES
         return self._config.restraint * min(self.effort_correlation, 0) ** 2
+
+
+def _squared_loss(q: Array, y: Array) -> Array:
+    """The gradient at Q of ½ (y - Q)²."""
+    return np.asarray(q - y)
 
 
 def _size(term: Array) -> float:

@@ -2,15 +2,19 @@
 
 For each action the critic gives N locations θ_i(x, a) of the return, at the quantiles τ_i = (2i - 1) / 2N. A bar marks
 the target network. Q(x, a) is their mean; with `mean_weight`, it is one more output, which is fitted by squared loss.
+Preset `paper` has no `mean_weight`, `double_q` or `imitation`, and spans one step.
 """
+
+from functools import partial
 
 import numpy as np
 
 from policyserve.encoding.actions import Choices
 from policyserve.schema.hyperparameters import Hyperparameters
 from policyserve.schema.spaces import Array
-from policyserve_trainer.agents.critic import Critic
+from policyserve_trainer.agents.critic import Critic, Loss
 from policyserve_trainer.agents.replay import Batch
+from policyserve_trainer.kernel import kernel
 from policyserve_trainer.networks.encoders import Encoder
 from policyserve_trainer.state import Stateful
 
@@ -21,28 +25,73 @@ class QrDqn(Stateful):
     persistent = ("encoder", "critic")
 
     def __init__(self, encoder: Encoder, actions: Choices, config: Hyperparameters, rng: np.random.Generator) -> None:
-        self.encoder, self.critic, self._config = encoder, Critic(encoder.features, actions, config, rng), config
+        self.encoder, self._config, self.imitation = encoder, config, config.imitation
+        self.critic = Critic(encoder.features, actions, quantile_loss(config), config, rng)
         self.policy, self.networks = self.critic.network, self.critic.networks
-        self.imitation = config.imitation
 
     def act(self, observation: Array, mask: Array | None) -> Array:
-        """arg max Q(x, ·) over the allowed actions, as (1,). The explorer makes that epsilon-greedy."""
+        """arg max Q(x, ·), as (1,). exploration.py makes that epsilon-greedy."""
         theta = self.critic.for_each_action(self.encoder(observation[None]))
-        return self.critic.best_action(theta, _NO_MASK if mask is None else mask[None])
+        return greedy(theta, self.critic.quantiles, _NO_MASK if mask is None else mask[None])
 
     def update(self, batch: Batch) -> None:
-        critic, config = self.critic, self._config
+        critic = self.critic
         x, x_next = self.encoder(batch.observations), self.encoder.target(batch.next_observations)  # (batch, features)
+        # Over n steps, r sums their rewards and d is gamma^n. After a termination d is 0.
+        r, d = critic.rewards_and_discounts(batch)  # (batch, 1)
 
         # a* = arg max Q̄(x', ·), one action for all quantiles. Double Q-learning takes the arg max of Q instead.
-        theta_next = critic.target_for_each_action(x_next)  # (batch, actions, N), or N + 1 with the mean
-        a_star = critic.best_action(critic.for_each_action(x_next) if config.double_q else theta_next, batch.next_masks)
+        theta_next = critic.target_for_each_action(x_next)  # (batch, actions, N)
+        chooser = critic.for_each_action(x_next) if self._config.double_q else theta_next
+        a_star = greedy(chooser, critic.quantiles, batch.next_masks)
 
-        # The batch has a, r and d. With n-step returns, r sums n rewards and d is gamma^n; d is 0 after a termination.
-        # The targets are y_j = r + d · θ̄_j(x', a*), and the errors are e = y_j - θ_i(x, a).
-        # Step on the sum over i of the mean over j of |τ_i - [e < 0]| · Huber_κ(e) / κ. The paper has no division by κ.
-        # `imitation` is for logs: it adds a penalty on the actions that they lack.
-        critic.fit(x, batch, theta_next[np.arange(len(x)), a_star], self.encoder, conservatism=self.imitation)
-
+        y = r + d * theta_next[np.arange(len(x)), a_star]  # (batch, N)
+        # One step of Adam, for the encoder too, on the loss below between θ(x, a) and y.
+        critic.fit(x, batch.actions, y, self.encoder, self.imitation)
         # After every `target_every` updates, the target's weights move `tau` of the way. The paper's copy is `tau` 1.
         critic.move_target()
+
+
+def quantile_loss(config: Hyperparameters) -> Loss:
+    return partial(_loss_gradient, config.quantiles, config.kappa, config.mean_weight)
+
+
+@kernel
+def _loss_gradient(n: int, kappa: float, mean_weight: float, theta: Array, y: Array) -> Array:
+    """The gradient at θ of Σ_i (1/N) Σ_j |τ_i - [e < 0]| · Huber_κ(e) / κ, where e = y_j - θ_i.
+
+    The paper does not divide by κ, which at its κ of 1 is the same. The slope of Huber_κ(e) / κ is clip(e / κ, -1, 1).
+    """
+    one, tau = np.float32(1), ((np.arange(n) + 0.5) / n).astype(np.float32)
+    # At κ = 0 that slope is the sign of e, which a huge factor gives without a second loop.
+    over_kappa, over_n = np.float32(1 / max(kappa, 1e-30)), np.float32(1 / n)
+    gradient, total = np.empty_like(theta), np.empty(n, np.float32)
+    for b in range(len(theta)):
+        total[:] = 0
+        for j in range(n):
+            y_j = y[b, j]
+            for i in range(n):
+                e = y_j - theta[b, i]
+                slope = e * over_kappa
+                slope = one if slope > one else slope
+                slope = -one if slope < -one else slope
+                total[i] += (one - tau[i] if e < 0 else tau[i]) * slope
+        for i in range(n):
+            gradient[b, i] = -total[i] * over_n
+        if mean_weight:
+            gradient[b, n] = mean_weight * (theta[b, n] - y[b, n])
+    return gradient
+
+
+@kernel
+def greedy(theta: Array, n: int, masks: Array) -> Array:
+    """(batch,): the allowed action with the highest Q. `masks` has no columns where all are allowed."""
+    batch, actions, width = theta.shape
+    chosen = np.zeros(batch, np.int64)
+    for b in range(batch):
+        highest = -np.inf
+        for a in range(actions):
+            q = theta[b, a, n] if width > n else theta[b, a].mean()
+            if q > highest and (masks.shape[1] == 0 or masks[b, a]):
+                chosen[b], highest = a, q
+    return chosen

@@ -19,7 +19,8 @@ class ReturnScale(Stateful):
 
     persistent = ("shift", "scale", "mean", "square", "count", "unit")
 
-    def __init__(self) -> None:
+    def __init__(self, enabled: bool, networks: list[Mlp]) -> None:
+        self._enabled, self._networks = enabled, networks
         self.shift, self.scale = 0.0, 1.0
         self.mean, self.square, self.count = 0.0, 0.0, 0
         self.unit = 0.0
@@ -27,6 +28,8 @@ class ReturnScale(Stateful):
 
     def express(self, returns: Array) -> Array:
         """With the same digits whatever the rewards' units, as the normaliser does for observations."""
+        if not self._enabled:
+            return returns
         self.unit = self.unit or math.frexp(np.abs(returns).max())[0]
         return _rounded_quotients(returns, self.unit or 1.0)
 
@@ -34,7 +37,17 @@ class ReturnScale(Stateful):
         """The shift and the scale that give the environment's returns."""
         return self.shift * (self.unit or 1), self.scale * (self.unit or 1)
 
-    def adapt(self, mean: float, square: float, networks: list[Mlp]) -> None:
+    def restored(self, outputs: Array) -> Array:
+        """Returns, in multiples of `unit`."""
+        return _shifted(outputs, self.shift, self.scale) if self._enabled else outputs
+
+    def standardise(self, targets: Array) -> Array:
+        """The outputs that give these returns, once shift and scale have moved toward them."""
+        if self._enabled:
+            self._adapt(*_moments(targets))
+        return _shifted(targets, -self.shift / self.scale, 1 / self.scale)
+
+    def _adapt(self, mean: float, square: float) -> None:
         """Take in a batch's moments, and change the networks' last layers so that they predict what they did."""
         self.count += 1
         rate = max(_RATE, 1 / self.count)
@@ -43,7 +56,7 @@ class ReturnScale(Stateful):
         scale = math.sqrt(max(self.square - self.mean * self.mean, _LEAST_SPREAD**2 * self.square))
         if scale == 0:
             return
-        for network in networks:
+        for network in self._networks:
             _rescale(*network.layers[-1], self.scale / scale, (self.shift - self.mean) / scale)
         self.shift, self.scale = self.mean, scale
 
@@ -54,10 +67,20 @@ def _rounded_quotients(returns: Array, unit: float) -> Array:
 
 
 @kernel
-def standardise(targets: Array, shift: float, scale: float) -> None:
-    flat = targets.reshape(-1)
+def _moments(values: Array) -> tuple[float, float]:
+    flat, total, squares = values.ravel(), 0.0, 0.0
     for i in range(len(flat)):
-        flat[i] = (flat[i] - np.float32(shift)) / np.float32(scale)
+        total += flat[i]
+        squares += flat[i] * flat[i]
+    return total / len(flat), squares / len(flat)
+
+
+@kernel
+def _shifted(values: Array, shift: float, scale: float) -> Array:
+    flat, out = values.ravel(), np.empty(values.size, np.float32)
+    for i in range(len(flat)):
+        out[i] = shift + scale * flat[i]
+    return out.reshape(values.shape)
 
 
 @kernel

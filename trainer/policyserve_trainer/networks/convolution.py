@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 import torch
@@ -66,7 +67,7 @@ class Convolutional(Stateful):
 
     def _run(self, towers: nn.ModuleList, rows: Array) -> torch.Tensor:
         history, parts = self._history, []
-        for tower, leaf, peak in zip(towers, self._leaves, self._peaks, strict=True):
+        for tower, leaf, peak in zip(cast(list[Tower], towers), self._leaves, self._peaks, strict=True):
             columns = history.observations.columns[leaf.name]
             frames = tower.interleave([rows[:, columns], *history.by_slot(rows)[:, :, columns].swapaxes(0, 1)])
             with torch.autocast(self._device.type, torch.bfloat16, enabled=self._halves and len(rows) > 1):

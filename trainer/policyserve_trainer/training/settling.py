@@ -16,6 +16,7 @@ from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.agent import Agent, copy_weights
 from policyserve_trainer.agents.critic import Critic, HeldOut
 from policyserve_trainer.agents.factory import Factory
+from policyserve_trainer.agents.qrdqn import greedy, quantile_loss
 from policyserve_trainer.agents.replay import EXPLORED, LAST, Replay
 from policyserve_trainer.control import CheckIn
 
@@ -80,7 +81,7 @@ class Settler:
             # The encoder stays as it is, so each picture needs to pass through it only once.
             self._replay, self._features = replay.encoded(self._encode), lambda features: features
         self._config = config = factory.config.model_copy(update=_OVERRIDES)
-        self._critic = Critic(agent.encoder.features, factory.actions, config, rng)
+        self._critic = Critic(agent.encoder.features, factory.actions, quantile_loss(config), config, rng)
         self._critic.network.load(agent.critic.network.average.parameters)
         self._critic.units.restore(agent.critic.units.state())
         episode_length = replay.size / max(int(np.count_nonzero(replay.flags[: replay.size] & LAST)), 1)
@@ -99,11 +100,11 @@ class Settler:
         """For discrete actions: policy iteration, which ends with one network that both acts and predicts."""
         critic, replay = self._critic, self._replay
 
-        def greedy(steps: Array) -> Array:
+        def best(steps: Array) -> Array:
             predictions = critic.for_each_action(self._features(replay.next_observations(steps)))
-            return critic.best_action(predictions, replay.next_masks[steps])[:, None]
+            return greedy(predictions, critic.quantiles, replay.next_masks[steps])[:, None]
 
-        self._fit(greedy, _IMPROVEMENTS, effort, None)
+        self._fit(best, _IMPROVEMENTS, effort, None)
         improved = self._factory.agent(copy_weights(self._agent))
         improved.critic.network.load(critic.network.online.parameters)
         improved.critic.units.restore(critic.units.state())
@@ -132,8 +133,9 @@ class Settler:
             # Plain quantile regression never stops jittering, so the step size has to end at zero.
             critic.network.anneal(progress)
             batch = replay.sample(self._rng, _BATCH, self._n_step, self._config.gamma)
-            following = critic.target(features(batch.next_observations), next_actions.take(batch.last_steps, 0))
-            critic.fit(features(batch.observations), batch, following)
+            r, d = critic.rewards_and_discounts(batch)
+            y = r + d * critic.target(features(batch.next_observations), next_actions.take(batch.last_steps, 0))
+            critic.fit(features(batch.observations), batch.actions, y)
             critic.move_target()
             if critic.heads > 1 and update % _UPDATES_PER_PULL == 0:
                 critic.pull_heads_together(_UPDATES_PER_PULL)
