@@ -76,7 +76,7 @@ class Critic(Stateful):
 
     def rewards_and_discounts(self, batch: Batch) -> tuple[Array, Array]:
         """Each (batch, 1)"""
-        return self.units.express(batch.returns)[:, None], batch.discounts[:, None]
+        return self.units.express(batch.returns)[:, None], batch.discounts[:, None].astype(np.float32)
 
     def target(self, x: Array, actions: Array) -> Array:
         """(batch, width). Of twins, the prediction with the lower mean."""

@@ -60,24 +60,24 @@ def quantile_loss(config: Hyperparameters) -> Loss:
 def _loss_gradient(n: int, kappa: float, mean_weight: float, theta: Array, y: Array) -> Array:
     """The gradient at θ of Σ_i (1/N) Σ_j |τ_i - [e < 0]| · Huber_κ(e) / κ, where e = y_j - θ_i.
 
-    The paper does not divide by κ, which at its κ of 1 is the same. The slope of Huber_κ(e) / κ is clip(e / κ, -1, 1).
+    The paper does not divide by κ, which at its κ of 1 is the same. Huber's slope is s = clip(e, -κ, κ). Since s has
+    the sign of e, |τ - [e < 0]| · s is s / 2 + (τ - ½) · |s|.
     """
-    one, tau = np.float32(1), ((np.arange(n) + 0.5) / n).astype(np.float32)
-    # At κ = 0 that slope is the sign of e, which a huge factor gives without a second loop.
-    over_kappa, over_n = np.float32(1 / max(kappa, 1e-30)), np.float32(1 / n)
-    gradient, total = np.empty_like(theta), np.empty(n, np.float32)
+    half, tau = np.float32(0.5), ((np.arange(n) + 0.5) / n).astype(np.float32)
+    # At κ = 0, s / κ stands for the sign of e, which a tiny κ gives without a second loop.
+    limit = np.float32(max(kappa, 1e-30))
+    gradient, total, tau_less_half = np.empty_like(theta), np.empty(n, np.float32), tau - half
     for b in range(len(theta)):
         total[:] = 0
         for j in range(n):
             y_j = y[b, j]
             for i in range(n):
-                e = y_j - theta[b, i]
-                slope = e * over_kappa
-                slope = one if slope > one else slope
-                slope = -one if slope < -one else slope
-                total[i] += (one - tau[i] if e < 0 else tau[i]) * slope
+                s = y_j - theta[b, i]
+                s = limit if s > limit else s
+                s = -limit if s < -limit else s
+                total[i] += half * s + tau_less_half[i] * abs(s)
         for i in range(n):
-            gradient[b, i] = -total[i] * over_n
+            gradient[b, i] = total[i] * np.float32(-1 / (n * limit))
         if mean_weight:
             gradient[b, n] = mean_weight * (theta[b, n] - y[b, n])
     return gradient

@@ -29,7 +29,7 @@ class ReturnScale(Stateful):
     def express(self, returns: Array) -> Array:
         """With the same digits whatever the rewards' units, as the normaliser does for observations."""
         if not self._enabled:
-            return returns
+            return returns.astype(np.float32)
         self.unit = self.unit or math.frexp(np.abs(returns).max())[0]
         return _rounded_quotients(returns, self.unit or 1.0)
 
@@ -63,15 +63,16 @@ class ReturnScale(Stateful):
 
 @kernel
 def _rounded_quotients(returns: Array, unit: float) -> Array:
-    return (returns / unit).astype(np.float32).astype(np.float64)
+    return (returns / unit).astype(np.float32)
 
 
 @kernel
 def _moments(values: Array) -> tuple[float, float]:
     flat, total, squares = values.ravel(), 0.0, 0.0
     for i in range(len(flat)):
-        total += flat[i]
-        squares += flat[i] * flat[i]
+        value = np.float64(flat[i])
+        total += value
+        squares += value * value
     return total / len(flat), squares / len(flat)
 
 
