@@ -1,5 +1,6 @@
 """Posts of columns, and the probabilities that either kind of post may carry."""
 
+import base64
 import hashlib
 
 import numpy as np
@@ -11,15 +12,20 @@ from policyserve.encoding.episodes import Episode
 from policyserve.registry import experience, models
 from policyserve.schema.spaces import Box, Discrete
 
+
+def packed(dtype, *numbers):
+    return base64.b64encode(np.array(numbers, dtype).tobytes()).decode()
+
+
 SPACES = {"observation_space": {"type": "box", "shape": []}, "action_space": {"type": "discrete", "n": 3}}
 COLUMNS = {
     "ids": ["a", "b", "c", "d"],
     "steps": [1, 2, 1, 1],
     "terminated": [True, True, True, False],
-    "observations": {"observation": [0, 1, 2, 3, 4, 5, 6, 7, 8]},
-    "actions": [0, 1, 2, 1, 0],
-    "rewards": [1, 2, 3, 4, 5],
-    "probabilities": [0.1, 0.2, 0.3, 0.4, 1],
+    "observations": {"observation": packed("<f4", *range(9))},
+    "actions": packed("<i8", 0, 1, 2, 1, 0),
+    "rewards": packed("<f8", 1, 2, 3, 4, 5),
+    "probabilities": packed("<f8", 0.1, 0.2, 0.3, 0.4, 1),
 }
 EPISODE = {"id": "a", "observations": [0, 1], "actions": [0], "rewards": [1], "terminated": True}
 
@@ -47,10 +53,15 @@ def test_columns_store_the_same_episodes_as_objects_do(service):
     ("change", "words"),
     [
         ({"steps": [1, 2, 2]}, "steps: expected 4 for 4 ids and 5 steps, got 3"),
-        ({"observations": {"level": [0] * 9}}, "observations: expected ['observation'], got ['level']"),
-        ({"observations": {"observation": [0] * 5}}, "observation: expected 9"),
-        ({"actions": [0, 0, 0, 3, 0]}, "actions[3]: expected an integer from 0 to 2, got 3"),
-        ({"probabilities": [1, 1, 0, 1, 1]}, "probabilities[2]: expected a probability above 0 and at most 1, got 0"),
+        (
+            {"observations": {"level": packed("<f4", *range(9))}},
+            "observations: expected ['observation'], got ['level']",
+        ),
+        ({"observations": {"observation": packed("<f4", *range(5))}}, "observation: expected 9"),
+        ({"actions": packed("<i8", 0, 0, 0, 3, 0)}, "actions[3]: expected an integer from 0 to 2, got 3"),
+        ({"probabilities": packed("<f8", 1, 1, 0, 1, 1)}, "probabilities[2]: expected a probability above 0"),
+        ({"rewards": packed("<f8", 1, np.nan, 0, 1, 1)}, "rewards[1]: expected a number from"),
+        ({"rewards": "1, 2, 3"}, "rewards: expected float64 numbers in base64"),
     ],
 )
 def test_bad_columns_store_nothing(service, change, words):

@@ -1,5 +1,6 @@
 """Validating and storing a post of episodes. It runs in a side process."""
 
+import base64
 import bisect
 import functools
 import hashlib
@@ -54,18 +55,22 @@ class ExperiencePost(Value):
 
 
 class ColumnsPost(Value):
-    """Episodes laid end to end, which is several times quicker to store than an object for each."""
+    """Episodes laid end to end, which is several times quicker to store than an object for each.
+
+    Observations, actions, rewards and probabilities are flat little-endian arrays in base64. A Box has its own `dtype`,
+    a category is an int64, and rewards and probabilities are float64.
+    """
 
     ids: list[EpisodeId] = Field(min_length=1)
     steps: list[Count]
     """For each episode, as `terminated` and `ended_at` are."""
     terminated: list[bool]
     ended_at: list[Time] | None = None
-    observations: dict[str, list[Any]]
-    """A list for each input of the policy file, such as `observation.level`. An episode has one more than steps."""
-    actions: list[Any]
-    rewards: list[Any]
-    probabilities: list[Any] | None = None
+    observations: dict[str, str]
+    """An array for each input of the policy file, such as `observation.level`. An episode has one more than steps."""
+    actions: str
+    rewards: str
+    probabilities: str | None = None
 
 
 class Played(NamedTuple):
@@ -150,20 +155,33 @@ def _decode_columns(posted: ColumnsPost, model: Model) -> dict[str, Array]:
     if posted.observations.keys() != codec.columns.keys():
         raise InvalidInput(f"observations: expected {list(codec.columns)}, got {brief(list(posted.observations))}")
     episodes, steps = len(posted.ids), sum(posted.steps)
-    lengths = [(name, getattr(posted, name), episodes) for name in ("steps", "terminated", "ended_at")]
-    lengths += [(name, getattr(posted, name), steps) for name in ("actions", "rewards", "probabilities")]
-    lengths += [(name, values, steps + episodes) for name, values in posted.observations.items()]
-    for name, values, length in lengths:
-        if values is not None and len(values) != length:
-            raise InvalidInput(f"{name}: expected {length} for {episodes} ids and {steps} steps, got {len(values)}")
-    feeds = {leaf.name: leaf.decode(posted.observations[leaf.name], _item_of(leaf.name)) for leaf in codec.leaves}
+
+    def require(name: str, length: int, expected: int) -> None:
+        if length != expected:
+            raise InvalidInput(f"{name}: expected {expected} for {episodes} ids and {steps} steps, got {length}")
+
+    def column(name: str, text: str, leaf: Leaf, rows: int) -> Array:
+        try:
+            values = np.frombuffer(base64.b64decode(text, validate=True), leaf.dtype.newbyteorder("<"))
+        except ValueError:
+            raise InvalidInput(f"{name}: expected {leaf.dtype} numbers in base64, got {brief(text)}") from None
+        require(name, len(values), rows * leaf.size)
+        return leaf.check(values, _item_of(name))
+
+    for name in ("steps", "terminated", "ended_at"):
+        if (values := getattr(posted, name)) is not None:
+            require(name, len(values), episodes)
+    seen = {
+        leaf.name: column(leaf.name, posted.observations[leaf.name], leaf, steps + episodes) for leaf in codec.leaves
+    }
     arrays = {
-        "observations": codec.to_rows(feeds),
-        "actions": actions.leaf.decode(posted.actions, _item_of("actions")),
-        "rewards": _NUMBER.decode(posted.rewards, _item_of("rewards")),
+        "observations": codec.to_rows(seen),
+        "actions": column("actions", posted.actions, actions.leaf, steps),
+        "rewards": column("rewards", posted.rewards, _NUMBER, steps),
     }
     if posted.probabilities is not None:
-        arrays["probabilities"] = _decode_probabilities(posted.probabilities, _item_of("probabilities"), actions)
+        chances = column("probabilities", posted.probabilities, _NUMBER, steps)
+        arrays["probabilities"] = _as_probabilities(chances, _item_of("probabilities"), actions)
     return arrays
 
 
@@ -205,7 +223,9 @@ def _decode(posted: list[LoggedEpisode], model: Model) -> list[Episode]:
         decoded("actions", actions.leaf.decode),
         decoded("rewards", _NUMBER.decode),
         decoded("action_masks", decode_masks),
-        decoded("probabilities", lambda values, place: _decode_probabilities(values, place, actions)),
+        decoded(
+            "probabilities", lambda values, place: _as_probabilities(_NUMBER.decode(values, place), place, actions)
+        ),
         strict=True,
     )
     episodes = []
@@ -219,8 +239,8 @@ def _decode(posted: list[LoggedEpisode], model: Model) -> list[Episode]:
     return episodes
 
 
-def _decode_probabilities(values: list[Any], place: Place, actions: ActionCodec) -> Array:
-    probabilities, discrete = _NUMBER.decode(values, place), isinstance(actions, Choices)
+def _as_probabilities(probabilities: Array, place: Place, actions: ActionCodec) -> Array:
+    discrete = isinstance(actions, Choices)
     valid = (probabilities > 0) & (probabilities <= (1 if discrete else np.inf))
     if not valid.all():
         at, expected = int(np.argmin(valid)), "a probability above 0 and at most 1" if discrete else "a density above 0"

@@ -38,9 +38,9 @@ _COLUMNS_EXAMPLE = {
     "ids": ["2027-01-01-b", "2027-01-01-c"],
     "steps": [1, 1],
     "terminated": [False, True],
-    "observations": {"observation": [[60, 1], [62, 2], [55, 0], [54, -1]]},
-    "actions": [1, 0],
-    "rewards": [-0.5, -2],
+    "observations": {"observation": "AABwQgAAgD8AAHhCAAAAQAAAXEIAAAAAAABYQgAAgL8="},
+    "actions": "AQAAAAAAAAAAAAAAAAAAAA==",
+    "rewards": "AAAAAAAA4L8AAAAAAAAAwA==",
 }
 
 

@@ -1,10 +1,11 @@
 """A table's numbers as posts of episodes, a bounded part at a time."""
 
+import base64
 import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,9 +14,9 @@ from policyserve.client.tables.numbers import Field
 from policyserve.client.tables.reading import Table
 from policyserve.schema.spaces import Array
 
-# They take at most a megabyte as JSON. This decides where a long episode is cut, and so the ids of its pieces.
+# This decides where a long episode is cut, and so the ids of its pieces.
 _VALUES_PER_PIECE = 40_000
-# Most numbers are short, and a post costs the service some milliseconds whatever it holds.
+# Three mostly take under a megabyte in base64, and a post costs the service some milliseconds whatever it holds.
 _PIECES_PER_POST, _PIECES_PER_READ = 3, 24
 
 
@@ -111,7 +112,7 @@ def ended_at(rows: Rows) -> list[str]:
 
 @dataclass(frozen=True)
 class Post:
-    """The body of a post of columns."""
+    """A post of columns."""
 
     ids: list[str]
     steps: Array
@@ -121,6 +122,14 @@ class Post:
     actions: Array
     rewards: Array
     probabilities: Array | None = None
+
+    def document(self) -> dict[str, Any]:
+        def text(values: Array) -> str:
+            return base64.b64encode(values.astype(values.dtype.newbyteorder("<")).tobytes()).decode()
+
+        outcome = {"actions": self.actions, "rewards": self.rewards, "probabilities": self.probabilities}
+        texts = {name: text(values) for name, values in outcome.items() if values is not None}
+        return vars(self) | texts | {"observations": {name: text(values) for name, values in self.observations.items()}}
 
     def halves(self) -> Iterator["Post"]:
         count = len(self.ids) // 2
@@ -143,8 +152,10 @@ def to_post(rows: Rows, fields: list[Field], columns: Columns, ids: list[str], t
     seen, steps = np.repeat(rows.values, 1 + (rows.is_last & rows.is_step), axis=0), rows.values[rows.is_step]
     observations, outcome, start = {}, [], 0
     for leaf, names in fields:
-        is_observed, dtype = names[0] in columns.observation, np.float64 if leaf.dtype.kind == "f" else np.int64
-        values = (seen if is_observed else steps)[:, start : start + leaf.size].astype(dtype).reshape(-1, *leaf.shape)
+        is_observed = names[0] in columns.observation
+        values = (
+            (seen if is_observed else steps)[:, start : start + leaf.size].astype(leaf.dtype).reshape(-1, *leaf.shape)
+        )
         start += leaf.size
         if is_observed:
             observations[leaf.name] = values

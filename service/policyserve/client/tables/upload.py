@@ -16,6 +16,8 @@ from policyserve.errors import NotFound, TooLarge
 from policyserve.schema.labels import Spaces
 from policyserve.schema.responses import Model, Stored
 
+_POSTS_AHEAD = 4
+
 
 def upload_table(
     transport: Transport,
@@ -36,12 +38,18 @@ def upload_table(
             on_note("\n  ".join([f"Declared the model {name}:", *describe(log.spaces, columns)]))
         for note in log.notes():
             on_note(note)
-        # One post is made ready while the last is stored. More at once would store them in no fixed order.
+        # Posts are made ready while earlier ones are stored. Several at once would be stored in no fixed order.
         sent: list[Future[Stored]] = []
+
+        def send_after(earlier: list[Future[Stored]], episodes: Post) -> Stored:
+            for reply in earlier:
+                reply.result()
+            return _send(transport, name, episodes)
+
         for episodes in log.posts():
-            if sent:
-                sent[-1].result()
-            sent.append(sender.submit(_send, transport, name, episodes))
+            if len(sent) >= _POSTS_AHEAD:
+                sent[-_POSTS_AHEAD].result()
+            sent.append(sender.submit(send_after, sent[-1:], episodes))
             on_read(size * len(episodes.rewards) // log.steps)
         return total([reply.result() for reply in sent])
 
@@ -55,7 +63,7 @@ def _spaces_of(transport: Transport, name: str) -> Spaces | None:
 
 
 def _send(transport: Transport, name: str, episodes: Post) -> Stored:
-    body, is_single = to_json(episodes), len(episodes.ids) == 1
+    body, is_single = to_json(episodes.document()), len(episodes.ids) == 1
     try:
         if is_single or len(body) <= POST_BYTES:
             return post(transport, name, "experience/columns", body)
