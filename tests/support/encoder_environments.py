@@ -57,5 +57,22 @@ class Spot(gymnasium.Env):
         return self.show(), reward, self.rounds == 3, False, {}
 
 
+class Speck(gymnasium.Env):
+    """Say in which half of a bright, still scene one pixel has changed a little."""
+
+    observation_space, action_space = spaces.Box(0, 255, (24, 24), np.uint8), spaces.Discrete(2)
+    SCENE = np.random.default_rng(0).integers(100, 240, (24, 24), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.half, self.pixels = self.np_random.integers(2), self.SCENE.copy()
+        self.pixels[self.np_random.integers(8, 12), 4 + 12 * self.half] += 10
+        return self.pixels, {}
+
+    def step(self, action):
+        return self.pixels, float(action == self.half), True, False, {}
+
+
+gymnasium.register("Speck-v0", Speck)
 gymnasium.register("Recall-v0", Recall)
 gymnasium.register("Spot-v0", Spot)

@@ -21,6 +21,11 @@ def test_each_algorithm_learns_from_pictures(kwargs):
     assert trained.outcome.test_return.value > 2.5
 
 
+def test_a_still_background_does_not_hide_what_changes():
+    trained = train("Speck-v0", steps=500, hyperparameters={"batch_size": 32, "settle": False})
+    assert trained.outcome.test_return.value > 0.95
+
+
 @pytest.mark.parametrize(
     ("kwargs", "history", "preset"),
     [

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from typing import cast
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from policyserve.errors import InvalidInput
 from policyserve.schema.hyperparameters import Hyperparameters
 from policyserve.schema.spaces import Array
 from policyserve_trainer.networks.encoders import Encoder
+from policyserve_trainer.networks.exposure import Exposure
 from policyserve_trainer.networks.graph import Graph
 from policyserve_trainer.networks.optimiser import share_of_average
 from policyserve_trainer.networks.towers import Tower
@@ -56,22 +56,20 @@ class Convolutional(Stateful):
         self._adam = torch.optim.Adam(
             self._online.parameters(), config.learning_rate, eps=config.adam_epsilon, fused=True
         )
-        self._steps, self._peaks = 0, np.zeros(len(towers))
-        """The largest value that each picture has shown. It stands for 1, be it 255 or a grid's highest code."""
+        self._steps, self._exposures = 0, [Exposure(leaf.size, config.normalise) for leaf in self._leaves]
 
     def observe(self, rows: Array) -> None:
         self._others.observe(rows)
-        for index, leaf in enumerate(self._leaves):
-            pixels = rows[:, self._history.observations.columns[leaf.name]]
-            self._peaks[index] = max(self._peaks[index], float(pixels.max()), -float(pixels.min()))
+        for leaf, exposure in zip(self._leaves, self._exposures, strict=True):
+            exposure.observe(rows[:, self._history.observations.columns[leaf.name]])
 
     def _run(self, towers: nn.ModuleList, rows: Array) -> torch.Tensor:
         history, parts = self._history, []
-        for tower, leaf, peak in zip(cast(list[Tower], towers), self._leaves, self._peaks, strict=True):
+        for tower, leaf, exposure in zip(towers, self._leaves, self._exposures, strict=True):
             columns = history.observations.columns[leaf.name]
-            frames = tower.interleave([rows[:, columns], *history.by_slot(rows)[:, :, columns].swapaxes(0, 1)])
+            frames = [rows[:, columns], *history.by_slot(rows)[:, :, columns].swapaxes(0, 1)]
             with torch.autocast(self._device.type, torch.bfloat16, enabled=self._halves and len(rows) > 1):
-                parts.append(tower(torch.from_numpy(frames).to(self._device), 1 / (peak or 1)).float())
+                parts.append(tower(frames, exposure).float())
         return torch.cat(parts, dim=1)
 
     def _joined(self, rows: Array, seen: torch.Tensor) -> Array:
@@ -105,7 +103,7 @@ class Convolutional(Stateful):
 
     def export(self, graph: Graph) -> str:
         history, parts = self._history, [self._others.export(graph)] if self._others.features else []
-        for tower, leaf, peak in zip(self._average, self._leaves, self._peaks, strict=True):
+        for tower, leaf, exposure in zip(self._average, self._leaves, self._exposures, strict=True):
             frames = graph.cast(graph.reshape(leaf.name, 1, leaf.size), leaf.dtype, history.dtype)
             if history.slots:
                 columns, slots = (
@@ -113,17 +111,19 @@ class Convolutional(Stateful):
                     graph.reshape("memory", history.slots, history.slot_size),
                 )
                 frames = graph.op("Concat", frames, graph.slice(slots, columns.start, columns.stop, axis=2), axis=1)
-            parts.append(tower.export(graph, graph.cast(frames, history.dtype, np.float32), 1 / (peak or 1)))
+            parts.append(tower.export(graph, graph.cast(frames, history.dtype, np.float32), exposure))
         return graph.op("Concat", *parts, axis=1)
 
     def weights(self) -> State:
-        return (
-            under("others", self._others.weights()) | under("towers", _arrays(self._average)) | {"peaks": self._peaks}
-        )
+        weights = under("others", self._others.weights()) | under("towers", _arrays(self._average))
+        for index, exposure in enumerate(self._exposures):
+            weights |= under(f"exposure{index}", exposure.state())
+        return weights
 
     def load(self, weights: State) -> None:
         self._others.load(within(weights, "others"))
-        self._peaks[:] = weights["peaks"]
+        for index, exposure in enumerate(self._exposures):
+            exposure.restore(within(weights, f"exposure{index}"))
         for towers in (self._online, self._target, self._average):
             _fill(towers, within(weights, "towers"))
 

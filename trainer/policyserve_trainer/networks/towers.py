@@ -9,6 +9,7 @@ from torch import nn
 from policyserve.encoding.observations import Leaf
 from policyserve.schema.hyperparameters import Hyperparameters
 from policyserve.schema.spaces import Array
+from policyserve_trainer.networks.exposure import Exposure
 from policyserve_trainer.networks.graph import Graph
 from policyserve_trainer.networks.layers import NORM_EPSILON
 from policyserve_trainer.networks.mlp import Layer
@@ -47,19 +48,23 @@ class Tower(nn.Module):
             bound = weight[0].size ** -0.5
             weight[:], bias[:] = rng.uniform(-bound, bound, weight.shape), 0
 
-    def interleave(self, frames: list[Array]) -> Array:
-        """From each frame's (batch, pixels) to (batch, height, width, channels of all frames), in their own type."""
+    def _pooled(self, frames: list[Array]) -> torch.Tensor:
+        """From each frame's (batch, pixels), in any type, to (batch, channels of all frames, height, width)."""
         height, width, channels, channels_first, _ = self._picture
         if channels_first:
-            return np.concatenate(
-                [frame.reshape(-1, channels, height, width).transpose(0, 2, 3, 1) for frame in frames], 3
-            )
-        return np.concatenate([frame.reshape(-1, height, width, channels) for frame in frames], 3)
+            frames = [frame.reshape(-1, channels, height, width).transpose(0, 2, 3, 1) for frame in frames]
+        # NumPy lays them out with channels last several times quicker than torch does.
+        stacked = np.concatenate([frame.reshape(-1, height, width, channels) for frame in frames], axis=3)
+        values = torch.from_numpy(stacked).to(self.dense.weight.device).permute(0, 3, 1, 2)
+        values = values.to(torch.float32, memory_format=torch.channels_last)
+        return nn.functional.avg_pool2d(values, self._pooling) if self._pooling > 1 else values
 
-    def forward(self, interleaved: torch.Tensor, scale: float) -> torch.Tensor:
-        values = interleaved.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.channels_last).mul_(scale)
-        if self._pooling > 1:
-            values = nn.functional.avg_pool2d(values, self._pooling)
+    def _background(self, exposure: Exposure) -> torch.Tensor:
+        return self._pooled([exposure.mean[None]] * self._frames)
+
+    def forward(self, frames: list[Array], exposure: Exposure) -> torch.Tensor:
+        values, factor = self._pooled(frames), exposure.factor
+        torch.add(-factor * self._background(exposure), values, alpha=factor, out=values)
         for convolution in self.convolutions:
             values = convolution(values).relu_()
         # Channels last is how the values already lie.
@@ -68,16 +73,17 @@ class Tower(nn.Module):
             values = nn.functional.layer_norm(values, (self.features,), eps=NORM_EPSILON)
         return values.relu()
 
-    def export(self, graph: Graph, frames: str, scale: float) -> str:
+    def export(self, graph: Graph, frames: str, exposure: Exposure) -> str:
         value = frames
         if not self._picture.channels_first:
             value = graph.op("Transpose", graph.reshape(value, self._frames, *self._picture[:3]), perm=(0, 1, 4, 2, 3))
         value = graph.reshape(value, self._frames * self._picture.channels, *self._picture[:2])
         if self._pooling > 1:
             value = graph.op("AveragePool", value, kernel_shape=[self._pooling] * 2, strides=[self._pooling] * 2)
+        value = graph.op("Sub", value, self._background(exposure).cpu().contiguous().numpy())
         for index, convolution in enumerate(self.convolutions):
             weight, bias = (parameter.detach().cpu().numpy() for parameter in convolution.parameters())
-            weight = np.ascontiguousarray(weight if index else weight * np.float32(scale))
+            weight = np.ascontiguousarray(weight if index else weight * np.float32(exposure.factor))
             value = graph.op("Relu", graph.op("Conv", value, weight, bias, strides=convolution.stride))
         weight, bias = (parameter.detach().cpu().numpy() for parameter in self.dense.parameters())
         # The graph has its channels first, so the weights are put in that order.
