@@ -60,7 +60,7 @@ class Service:
 
     def disk(self) -> Disk:
         free = shutil.disk_usage(self.settings.home).free
-        return Disk(free, is_full=free < RESERVE_BYTES)
+        return Disk(free, is_full=free - self.database.lent_from_reserve() < RESERVE_BYTES)
 
     def follow_own_change(self) -> None:
         """Serve a change before acknowledging it. It is committed, so an outage now must not turn it into an error."""

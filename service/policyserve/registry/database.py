@@ -130,6 +130,10 @@ class Database:
     def _reserve(self) -> Path:
         return Path(f"{self._url.database}.reserve")
 
+    def lent_from_reserve(self) -> int:
+        """Bytes that seem free only until they are taken back."""
+        return RESERVE_BYTES - self._reserve.stat().st_size if self.is_sqlite and self._reserve.exists() else 0
+
     def fill_reserve(self) -> None:
         """As far as there is room."""
         if self.is_sqlite:

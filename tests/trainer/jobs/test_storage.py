@@ -42,11 +42,13 @@ def test_a_full_disk_fails_the_job_shows_in_monitoring_and_is_freed_by_a_delete(
         eventually(fill_until_failed, seconds=20)
         failed = service.get(f"/v1/jobs/{job}")
         assert "disk is full" in failed["error"] and failed["restarts"] == 0
+        eventually(lambda: not service.job_processes())
         # The filler may have taken the reserve in the moment when the failing job released it.
         (disk / "filler").unlink()
-        Database(sqlite_url(disk / "registry.db")).fill_reserve()
+        (database := Database(sqlite_url(disk / "registry.db"))).fill_reserve()
         fill(disk / "filler")
-        assert "policyserve_disk_full 1.0" in service.http.get("/metrics").text
+        with database.using_reserve():
+            assert "policyserve_disk_full 1.0" in service.http.get("/metrics").text
         assert service.get("/readyz")["status"] == "degraded"
         assert service.post("/v1/models/old/act", QUERY) == answer
         assert "disk is full" in service.post("/v1/jobs", JOB, status=507)["detail"]
