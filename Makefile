@@ -5,17 +5,25 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint c
 BENCHMARKS := serving same_work time_to_policy learning ablation distributions inventory offline verdicts tables \
 	hard_tasks pictures canaries live_shop decisions other_environments scale interfaces dashboard faults chart
 
-.PHONY: run test test-bounds lint bench pins
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+SLOW_TESTS := tests/test_docs.py tests/trainer/jobs/test_cluster.py
+
+.PHONY: run test test-slow test-bounds lint bench pins
 
 run: .venv/run.installed
 	$(BIN)/policyserve serve --demo
 
+# The tests start hundreds of processes, each of which would compile the source where Python may not cache it.
 test: .venv/test.installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m compileall -q service trainer alembic
+	$(PYTEST) $(addprefix --ignore=,$(SLOW_TESTS))
+
+test-slow: .venv/test.installed
+	$(PYTEST) $(SLOW_TESTS)
 
 # The kernels index without checks. Numba's cache does not tell the two builds apart, so this one has its own.
 test-bounds: .venv/test.installed
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/checked-kernels $(BIN)/pytest --numprocesses 2 --dist loadfile \
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=.venv/checked-kernels $(PYTEST) \
 		tests/trainer/agents tests/trainer/environments/test_time_limits.py \
 		tests/trainer/training/test_loop.py tests/trainer/training/test_history.py
 

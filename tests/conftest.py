@@ -20,7 +20,7 @@ AWKWARD = ROOT / "tests" / "support" / "awkward.py"
 
 def pytest_collection_modifyitems(items):
     """The slowest files go first, so that no process is left alone with one at the end."""
-    items.sort(key=lambda item: item.path.name not in ("test_docs.py", "test_cluster.py", "test_recovery.py"))
+    items.sort(key=lambda item: item.path.name not in ("test_recovery.py", "test_known_answers.py"))
 
 
 @pytest.fixture(scope="session")
