@@ -137,9 +137,12 @@ class Database:
     def fill_reserve(self) -> None:
         """As far as there is room."""
         if self.is_sqlite:
-            with contextlib.suppress(OSError), self._reserve.open("ab") as file:
-                # Zeros would take no room on a disk that compresses.
-                file.write(os.urandom(max(RESERVE_BYTES - file.tell(), 0)))
+            with (
+                contextlib.suppress(OSError),
+                open(os.open(self._reserve, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file,
+            ):
+                # Appending would let two processes add it twice. Zeros would take no room on a disk that compresses.
+                file.write(os.urandom(max(RESERVE_BYTES - file.seek(0, os.SEEK_END), 0)))
 
     @contextlib.contextmanager
     def using_reserve(self) -> Iterator[None]:
