@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.support.service import ROOT, Service
+from tests.support.service import ALL_TEST_ENVIRONMENTS, ROOT, Service
 
 
 def assert_kept(stored, now):
@@ -22,11 +22,13 @@ def assert_kept(stored, now):
 
 @pytest.mark.parametrize("released", sorted(ROOT.glob("tests/released/*")), ids=lambda folder: folder.name)
 def test_it_answers_as_it_did_and_its_snapshots_and_weights_train_on(released, tmp_path):
-    with Service(shutil.copytree(released, tmp_path / "home")) as service:
+    home = shutil.copytree(released, tmp_path / "home")
+    with Service(home, *ALL_TEST_ENVIRONMENTS, keep_snapshot_days=36_500) as service:
         for call in json.loads((released / "replies.json").read_text()):
             assert_kept(call["reply"], service.call("POST" if call["body"] else "GET", call["path"], call["body"]))
         for job in service.get("/v1/jobs")["items"]:
             service.post(f"/v1/jobs/{job['id']}/resume", {"steps": 200})
             resumed = service.wait(job["id"])
             assert resumed["state"] == "succeeded" and resumed["updates"] == job["updates"] + 50
-            service.train(env=job["env"], init_from=job["model"], steps=10, hyperparameters={"settle": False})
+            task = {"env": job["env"], "env_kwargs": job["env_kwargs"], "evaluation": job["evaluation"]}
+            service.train(**task, init_from=job["model"], steps=10, hyperparameters={"settle": False})
