@@ -14,6 +14,7 @@ CHANGES = {
     "no layer norm": {"layer_norm": False},
     "no normalisation": {"normalise": False},
     "random actions not held": {"longest_hold": 1},
+    "no averaged weights": {"averaging": 0},
 }
 
 

@@ -45,16 +45,21 @@ def run_parts(description, **parts):
         save(name, rows)
 
 
-def train_all(service, specs):
-    """Queue them all, and give the ended jobs. It looks seldom, to leave the cores to them."""
-    jobs = [service.submit(**{"model": f"m{next(_MODELS)}"} | spec) for spec in specs]
+def ended(service, job):
+    """The job once it has ended. It looks seldom, to leave the cores to the jobs."""
 
-    def ended(job):
+    def look():
         # On a busy machine, a job at low priority may hold the registry for long enough to cause a 503.
         found = service.http.get(f"/v1/jobs/{job}").json()
         return found.get("state") in ENDED and found
 
-    return [eventually(lambda job=job: ended(job), seconds=3600, pause=0.5) for job in jobs]
+    return eventually(look, seconds=3 * 3600, pause=0.5)
+
+
+def train_all(service, specs):
+    """Queue them all, and give the ended jobs."""
+    jobs = [service.submit(**{"model": f"m{next(_MODELS)}"} | spec) for spec in specs]
+    return [ended(service, job) for job in jobs]
 
 
 def client_of(service):

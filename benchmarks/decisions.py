@@ -24,6 +24,8 @@ QUERY = {"observation": [0.05] * INPUTS}
 DECISION = QUERY | {"explore": 0.1}
 MODEL = "/v1/models/policy"
 ROUNDS, CONNECTIONS, SIZES = 5, 32, (100_000, 10_000_000)
+# In a shorter run, the 99th percentile is the time that the connections took to open.
+TAIL_SECONDS = 4
 
 
 def _ours(service, route, body, **headers):
@@ -73,8 +75,8 @@ def act_beside_decisions():
         for _ in range(ROUNDS):
             for connections in (1, CONNECTIONS):
                 for name, request in neighbours.items():
-                    other = request and pool.submit(measure, request, CONNECTIONS, 1, WRK_CORE)
-                    tails[connections, name].append(measure(act, connections, 1, WRK_CORE).p99_us)
+                    other = request and pool.submit(measure, request, CONNECTIONS, TAIL_SECONDS, WRK_CORE)
+                    tails[connections, name].append(measure(act, connections, TAIL_SECONDS, WRK_CORE).p99_us)
                     beside_rates[connections, name].append(other.result().requests_per_s if other else 0)
     for (connections, name), runs in tails.items():
         yield {

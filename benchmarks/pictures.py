@@ -1,37 +1,81 @@
-"""The cost of a step on Pong with the QR-DQN paper's network, beside sb3-contrib. It needs the extra `atari`."""
+"""Pong and MinAtar: a step and a query beside sb3-contrib, and the scores of default jobs."""
 
-import os
+import base64
+import contextlib
+import statistics
 import subprocess
 import time
 
-import examples.atari  # noqa: F401
-from benchmarks.common import run_parts
-from benchmarks.peers.harness import peer_process
-from policyserve_trainer.training import loop
-from tests.support.training import build
+import minatar.gym
 
-WARMUP_STEPS, STEPS = 250, 600
+from benchmarks.common import client_of, run_parts, temporary_service, train_all
+from benchmarks.hard_tasks import played_over_http
+from benchmarks.load import Request, measure
+from benchmarks.peers.harness import our_service, peer_process, stop_job
+from benchmarks.serving import SERVER_CORE, WRK_CORE, Server, start_peer
+from examples.atari import atari
+from policyserve.encoding.pictures import Picture
+from tests.support.service import ROOT
+
+minatar.gym.register_envs()
+ATARI = ("--env-module", ROOT / "examples" / "atari.py")
+PAPER = {"env": "AtariPong-v0", "model": "pong", "preset": "paper", "history": 4}
+ROUNDS, SECONDS, PEER_STEPS = 3, 5, 200
+
+
+def _our_step(service):
+    """Milliseconds, between two looks at a job that is past its warm-up."""
+    given, steps = {"warmup_steps": 32, "epsilon_steps": 1, "threads": 1}, 10_000
+    job = service.submit(**PAPER, steps=steps, hyperparameters=given, evaluation={"every": steps, "max_steps": 200})
+    before = service.wait(job, until=lambda found: found["step"] > 100)
+    time.sleep(SECONDS)
+    after = service.get(f"/v1/jobs/{job}")
+    stop_job(service, job)
+    return 1000 * (after["train_seconds"] - before["train_seconds"]) / (after["step"] - before["step"])
+
+
+def _peer_step():
+    with peer_process("pong_step", PEER_STEPS, core=SERVER_CORE, stdout=subprocess.PIPE) as peer:
+        return float(peer.stdout.read())
+
+
+def _compared(rounds):
+    ours, theirs = (round(statistics.median(times), 2) for times in zip(*rounds, strict=True))
+    return {"ms": ours, "sb3-contrib": theirs, "ratio": round(statistics.median(b / a for a, b in rounds), 2)}
 
 
 def pong_step():
-    given = {"warmup_steps": 32, "epsilon_steps": 1, "threads": 1}
-    spec = {"preset": "paper", "history": 4, "steps": 10_000, "evaluation": {"every": 10_000}}
-    run, marks = build("AtariPong-v0", hyperparameters=given, **spec).run, []
-    for _ in loop.train(run):
-        marks += [(run.step, time.process_time())] * (run.step >= WARMUP_STEPS)
-        if marks and run.step >= marks[0][0] + STEPS:
-            break
-    ours = 1000 * (marks[-1][1] - marks[0][1]) / (marks[-1][0] - marks[0][0])
-    stored = sum(getattr(value, "nbytes", 0) for value in run.source.replay.state().values()) / run.step
-    with peer_process("pong_step", STEPS, core=min(os.sched_getaffinity(0)), stdout=subprocess.PIPE) as peer:
-        theirs = float(peer.stdout.read())
-    yield {
-        "ms": round(ours, 1),
-        "sb3-contrib": round(theirs, 1),
-        "ratio": round(theirs / ours, 2),
-        "replay_bytes": round(stored),
-    }
+    with our_service(SERVER_CORE, *ATARI) as service:
+        yield _compared([(_our_step(service), _peer_step()) for _ in range(ROUNDS)])
+
+
+def pong_query():
+    """Ours takes the newest frame as a PNG with the memory of three more, and writes the next memory."""
+    frame, _ = atari("Pong").reset(seed=0)
+    with contextlib.ExitStack() as stack:
+        service = stack.enter_context(our_service(SERVER_CORE, *ATARI))
+        service.train(**PAPER, steps=10, evaluation={"max_steps": 10})
+        query = {"observation": Picture.of(frame.shape, frame.dtype).to_png(frame), "memory": None}
+        query["memory"] = service.post("/v1/models/pong/act", query)["memory"]
+        ours = Request(f"{service.url}/v1/models/pong/act", dict(service.http.headers), query)
+        peer = start_peer(stack, Server("serve_pictures", ready_path="/docs"))
+        theirs = Request(f"{peer}/act", {}, {"observation": base64.b64encode(4 * frame.tobytes()).decode()})
+        yield _compared([[measure(each, 1, 1, WRK_CORE).p50_us / 1000 for each in (ours, theirs)] for _ in range(5)])
+
+
+def pong():
+    with temporary_service(*ATARI) as service:
+        (job,) = train_all(service, [{"env": "AtariPong-v0", "history": 4, "steps": 600_000, "target_return": 18}])
+        played = played_over_http(job["env"], client_of(service).policy(job["model"]), episodes=5)
+        yield {name: job[name] for name in ("step", "train_seconds", "test_return")} | {"over_http": played}
+
+
+def small_games():
+    specs = [{"env": f"MinAtar/{game}-v0", "steps": 500_000} for game in ("Asterix", "Breakout", "SpaceInvaders")]
+    with temporary_service("--env-module", "benchmarks.pictures") as service:
+        for job in train_all(service, specs):
+            yield {name: job[name] for name in ("env", "train_seconds", "test_return")}
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, pong_step=pong_step)
+    run_parts(__doc__, pong_step=pong_step, pong_query=pong_query, pong=pong, small_games=small_games)

@@ -69,11 +69,11 @@ def peer_agent(name, case):
     }
 
 
-def time_ours(service, case, seconds):
+def time_ours(service, env, hyperparameters, seconds):
     """Between two looks at a job that is past its warm-up. More looks would take the core from it."""
-    steps, hyperparameters = 1_000_000, our_hyperparameters(case)
+    steps = 1_000_000
     evaluation = {"every": steps, "episodes": 1}
-    job = service.submit(env=case.env, steps=steps, hyperparameters=hyperparameters, evaluation=evaluation)
+    job = service.submit(env=env, steps=steps, hyperparameters=hyperparameters, evaluation=evaluation)
     before = service.wait(job, until=lambda found: found["updates"])
     time.sleep(seconds)
     after = service.wait(job, until=lambda found: found["step"] > before["step"])
@@ -88,10 +88,10 @@ def time_peer(process, seconds):
     return float(process.stdout.readline())
 
 
-def start_peer(stack, name, case):
+def start_peer(stack, agent):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    process = stack.enter_context(peer_process("step_cost", json.dumps(peer_agent(name, case)), core=CORE, **pipes))
-    assert process.stdout.readline(), f"{name} has ended"
+    process = stack.enter_context(peer_process("step_cost", json.dumps(agent), core=CORE, **pipes))
+    assert process.stdout.readline(), f"{agent['library']} has ended"
     return partial(time_peer, process)
 
 
@@ -99,7 +99,8 @@ def compare(service, title, names, rounds, seconds):
     """A ratio says how many times faster policyserve is than the row."""
     case = CASES[title]
     with contextlib.ExitStack() as stack:
-        timers = [partial(time_ours, service, case) if n == OURS else start_peer(stack, n, case) for n in names]
+        ours = partial(time_ours, service, case.env, our_hyperparameters(case))
+        timers = [ours if name == OURS else start_peer(stack, peer_agent(name, case)) for name in names]
         by_round = [[timer(seconds) for timer in timers] for _ in range(rounds)]
     costs = dict(zip(names, zip(*by_round, strict=True), strict=True))
     for name, found in costs.items():

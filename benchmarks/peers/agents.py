@@ -13,6 +13,8 @@ def build(library, env, noise=None, **arguments):
     module = importlib.import_module(_MODULES[library])
     if library == "sb3-contrib":
         agent = module.QRDQN("MlpPolicy", env, **arguments)
+    elif noise is None:
+        agent = module.SAC("MlpPolicy", env, **arguments)
     else:
         action_noise = NormalActionNoise(np.zeros(1), np.full(1, noise))
         agent = module.DDPG("MlpPolicy", env, action_noise=action_noise, **arguments)

@@ -49,8 +49,8 @@ def keep(name, rows, options):
     save(name + "-quick" * options.quick + "-only" * bool(options.only), rows)
 
 
-def our_service(core):
-    return temporary_service(prefix=pinned(core), token=secrets.token_hex(16))
+def our_service(core, *options):
+    return temporary_service(*options, prefix=pinned(core), token=secrets.token_hex(16))
 
 
 def stop_job(service, job):
