@@ -137,12 +137,11 @@ class Database:
     def fill_reserve(self) -> None:
         """As far as there is room."""
         if self.is_sqlite:
-            with (
-                contextlib.suppress(OSError),
-                open(os.open(self._reserve, os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file,
-            ):
+            with contextlib.suppress(OSError):
+                self._reserve.touch()
                 # Appending would let two processes add it twice. Zeros would take no room on a disk that compresses.
-                file.write(os.urandom(max(RESERVE_BYTES - file.seek(0, os.SEEK_END), 0)))
+                with self._reserve.open("r+b") as file:
+                    file.write(os.urandom(max(RESERVE_BYTES - file.seek(0, os.SEEK_END), 0)))
 
     @contextlib.contextmanager
     def using_reserve(self) -> Iterator[None]:
