@@ -104,7 +104,7 @@ class EnvironmentSource(Stateful):
     ) -> Replay:
         """What the policy has `played`, more of that as far as the budget goes, and the newest steps of training."""
         factory, config = self._factory, self._factory.config
-        usual = min(max(min(5 * step, 14_000), 3 * step // 2), most_kept)
+        usual = min(max(min(5 * step, 14_000), step), most_kept)
         wanted = min(config.settle_steps or usual, max(most_steps, 0))
         trained = min(self.replay.size, most_kept)
         played = [episode.part(0, most_kept // len(played) + 1) for episode in played]
