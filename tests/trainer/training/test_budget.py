@@ -2,7 +2,10 @@
 
 import pytest
 
+from policyserve.policy.file import Policy
+from policyserve_trainer.training.ending import paired_scores
 from tests.support.service import QUICK
+from tests.support.training import train
 
 BRIEF = {"hidden_sizes": [16], "batch_size": 16, "quantiles": 10, "settle_updates": 20}
 
@@ -71,3 +74,13 @@ def test_the_winner_on_fresh_seeds_is_served_though_luckier_versions_scored_high
     assert first["standard_error"] == pytest.approx(first["std_return"] / (first["episodes"] - 1) ** 0.5)
     points = service.get(f"/v1/jobs/{job['id']}/metrics")["items"]
     assert first["standard_error"] in [point["evaluation_return_standard_error"] for point in points]
+
+
+def test_a_policy_that_passes_the_paired_test_early_plays_on_to_show_its_bias():
+    trained = train("CartPole-v1", steps=1000, hyperparameters={"settle": False, "gamma": 0.0})
+    run, candidate = trained.run, Policy(trained.last.file)
+    index, played = run.judging.evaluator.compare([candidate, candidate], 5000)
+    before = run.judging.simulator.calls
+    scores = paired_scores(run, run.judging, candidate, candidate, 5000)
+    assert index == 0 and len(scores) > 2 * len(played)
+    assert 4500 < run.judging.simulator.calls - before <= 5000

@@ -74,9 +74,12 @@ def _improves(run: Run) -> bool:
 
 
 def paired_scores(run: Run, judging: Judging, candidate: Policy, policy: Policy, most: int) -> list[float] | None:
+    end = judging.simulator.calls + most
     index, played = judging.evaluator.compare([candidate, policy], most)
     if index or len(played) < _LEAST_COMPARED_EPISODES:
         return None
+    # A clear winner is found in a few episodes, which say little about its bias.
+    played += judging.evaluator.play_on(candidate, len(played), end - judging.simulator.calls)
     scores, found = scores_of(played), calibrate(candidate, played)
     # Taking the best of noisy values at every step can inflate them, which fitting a policy that stays put does not.
     is_calibrated = abs(found.bias) <= _MOST_BIAS * max(abs(found.realised_mean), statistics.pstdev(scores) / 2)
@@ -130,7 +133,8 @@ def _settle_within_budget(run: Run, judging: Judging, winner: Agent, effort: Eff
     usual_test = episodes * (run.schedule.episode_length + overrun) + _USUAL_TEST_STEPS
     kept = min(_most_for_test(judging, True), usual_test + judging.simulator.task.max_steps)
     spare = max(budget.left() - kept, 0)
-    paired = min(int(_FOR_THE_PAIRED_TEST * spare), max(run.step // 3, _USUAL_PAIRED_STEPS)) * _improves(run)
+    affordable = max(int(_FOR_THE_PAIRED_TEST * spare), min(run.step // 10, spare // 2))
+    paired = min(affordable, max(run.step // 3, _USUAL_PAIRED_STEPS)) * _improves(run)
     return settle(run, winner, spare - paired, effort, lambda new, old: paired_scores(run, judging, new, old, paired))
 
 

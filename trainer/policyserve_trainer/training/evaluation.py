@@ -105,6 +105,10 @@ class Evaluator:
                 break
         return max(racing.items(), key=lambda entry: sum(scores_of(entry[1])))
 
+    def play_on(self, policy: Policy, played: int, most: int) -> Iterator[Episode]:
+        """On the seeds that follow those which a comparison has `played`."""
+        return self._play(policy, COMPARISON_SEEDS[played:_MOST_COMPARED_EPISODES], Allowance(most, most))
+
     def _sample(
         self, policy: Policy, seeds: range, allowance: Allowance, least_steps: int, overrun: int = 0
     ) -> Iterator[Episode]:
