@@ -74,6 +74,11 @@ def _epsilon_steps(job: Context, _: object) -> int:
     return max(min(20_000 if job.kind == "pictures" else 2000 if job.algorithm == "qrdqn" else 5000, job.steps // 4), 1)
 
 
+def _body_n_step(job: Context, _: object) -> int:
+    """With noise on many joints, the steps that follow an action say little of what the policy would have got."""
+    return 1 if job.action_size >= 8 else 3
+
+
 def _paper_layers(job: Context, _: object) -> list[int]:
     """For pictures, the encoder ends in the paper's one dense layer."""
     return [] if job.has_pictures else [256, 256]
@@ -125,7 +130,7 @@ class Hyperparameters(Value):
     """Steps before the first update."""
     train_every: Annotated[Count, Presets(2, paper={"qrdqn": 4, "ddpg": 1}, body=1, pictures={"qrdqn": 4})]
     """Environment steps per update."""
-    n_step: Annotated[int, Field(ge=1, le=1000), Presets({"qrdqn": 5, "ddpg": 3}, paper=1)]
+    n_step: Annotated[int, Field(ge=1, le=1000), Presets({"qrdqn": 5, "ddpg": 3}, paper=1, body=_body_n_step)]
     tau: Annotated[float, Field(gt=0, le=1), Presets(0.02, paper={"qrdqn": 1.0, "ddpg": 0.001}, body=0.01)]
     """How far target networks move at each of their updates."""
     target_every: Annotated[Count, Presets(1, paper={"qrdqn": 10_000 // 4})]
