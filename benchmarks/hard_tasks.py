@@ -38,7 +38,7 @@ def body_step():
     with our_service(CORE) as service, contextlib.ExitStack() as stack:
         timers = [partial(time_ours, service, peer["env"], {"warmup_steps": 100}), start_peer(stack, peer)]
         ours, theirs = np.median([[timer(3) for timer in timers] for _ in range(5)], axis=0)
-    yield {"us_per_step": round(ours), "SBX's SAC": round(theirs), "ratio": round(theirs / ours, 2)}
+    yield {"us_per_step": round(ours), "SBX's SAC": round(theirs), "ratio": round(float(theirs / ours), 2)}
 
 
 def played_over_http(env_id, policy, episodes=20):

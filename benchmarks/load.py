@@ -41,7 +41,7 @@ _RUNS = itertools.count(int(time.time()) % 10**7)
 class Request(NamedTuple):
     url: str
     headers: dict[str, str]
-    body: dict
+    body: dict | bytes
     paths: Sequence[str] = ()
     """Paths to take in turn, instead of the URL's own."""
 
@@ -61,7 +61,7 @@ def measure(request, connections, seconds, core):
         script, body = Path(folder, "post.lua"), Path(folder, "body.json")
         numbered = _NUMBERED % (NUMBER, next(_RUNS)) if NUMBER in repr(request) else ""
         script.write_text(_SCRIPT + _IN_TURN * bool(request.paths) + numbered)
-        body.write_text(json.dumps(request.body))
+        body.write_bytes(request.body if isinstance(request.body, bytes) else json.dumps(request.body).encode())
         command = [
             *(*pinned(core), "wrk", "--threads=1", f"--connections={connections}", f"--duration={seconds}"),
             *("--timeout=10", "--header=Content-Type: application/json", *headers, f"--script={script}"),

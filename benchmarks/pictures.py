@@ -2,6 +2,8 @@
 
 import base64
 import contextlib
+import json
+import math
 import statistics
 import subprocess
 import time
@@ -49,18 +51,36 @@ def pong_step():
         yield _compared([(_our_step(service), _peer_step()) for _ in range(ROUNDS)])
 
 
+def _as_png(service, frame):
+    query = {"observation": Picture.of(frame.shape, frame.dtype).to_png(frame), "memory": None}
+    query["memory"] = service.post("/v1/models/pong/act", query)["memory"]
+    return Request(f"{service.url}/v1/models/pong/act", dict(service.http.headers), query)
+
+
+def _as_tensors(service, frame, memory):
+    inputs = [
+        {"name": name, "datatype": "UINT8", "shape": shape, "parameters": {"binary_data_size": math.prod(shape)}}
+        for name, shape in (("observation", frame.shape), ("memory", (len(memory),)))
+    ]
+    outputs = [{"name": "action"}, {"name": "next_memory", "parameters": {"binary_data": True}}]
+    text = json.dumps({"inputs": inputs, "outputs": outputs}).encode()
+    headers = {**service.http.headers, "inference-header-content-length": str(len(text))}
+    return Request(f"{service.url}/v2/models/pong/infer", headers, text + frame.tobytes() + memory)
+
+
 def pong_query():
-    """Ours takes the newest frame as a PNG with the memory of three more, and writes the next memory."""
+    """Ours takes the newest frame with the memory of three more, and writes the next memory."""
     frame, _ = atari("Pong").reset(seed=0)
     with contextlib.ExitStack() as stack:
         service = stack.enter_context(our_service(SERVER_CORE, *ATARI))
         service.train(**PAPER, steps=10, evaluation={"max_steps": 10})
-        query = {"observation": Picture.of(frame.shape, frame.dtype).to_png(frame), "memory": None}
-        query["memory"] = service.post("/v1/models/pong/act", query)["memory"]
-        ours = Request(f"{service.url}/v1/models/pong/act", dict(service.http.headers), query)
+        png = _as_png(service, frame)
+        forms = {"PNG": png, "binary tensors": _as_tensors(service, frame, base64.b64decode(png.body["memory"]))}
         peer = start_peer(stack, Server("serve_pictures", ready_path="/docs"))
         theirs = Request(f"{peer}/act", {}, {"observation": base64.b64encode(4 * frame.tobytes()).decode()})
-        yield _compared([[measure(each, 1, 1, WRK_CORE).p50_us / 1000 for each in (ours, theirs)] for _ in range(5)])
+        for form, ours in forms.items():
+            rounds = [[measure(each, 1, 1, WRK_CORE).p50_us / 1000 for each in (ours, theirs)] for _ in range(9)]
+            yield {"form": form} | _compared(rounds)
 
 
 def pong():

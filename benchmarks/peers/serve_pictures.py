@@ -20,7 +20,7 @@ model = QRDQN("CnnPolicy", FrameStackObservation(atari("Pong"), 4), buffer_size=
 
 @app.post("/act")
 async def act(request: Request):
-    pixels = np.frombuffer(base64.b64decode(orjson.loads(await request.body())["observation"]), np.uint8)
+    pixels = np.frombuffer(bytearray(base64.b64decode(orjson.loads(await request.body())["observation"])), np.uint8)
     action, _ = model.predict(pixels.reshape(model.observation_space.shape), deterministic=True)
     return Response(orjson.dumps({"action": int(action)}), media_type="application/json")
 

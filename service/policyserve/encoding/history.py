@@ -77,9 +77,8 @@ class History:
                 continue
             try:
                 values = np.frombuffer(base64.b64decode(text, validate=True), self.dtype.newbyteorder("<"))
-                is_sound = (
-                    np.isin(values.reshape(-1, self.slot_size)[:, -1], (0, 1)).all() and np.isfinite(values).all()
-                )
+                markers = values.reshape(-1, self.slot_size)[:, -1].tolist()
+                is_sound = set(markers) <= {0, 1} and bool(np.isfinite(values).all())
             except (binascii.Error, ValueError):
                 is_sound = False
             if not (text and is_sound):

@@ -116,18 +116,22 @@ class Policy(Signature):
             super().__init__(PolicyMetadata.model_validate_json(described))
             # ONNX Runtime runs a whole graph whichever output is asked for, so acting gets a graph without the critic.
             inputs = [value.name for value in model.graph.input if value.name != "candidate_action"]
-            self._acting = open_session(Extractor(model).extract_model(inputs, ["action"]).SerializeToString())
+            self._acting = self._open(Extractor(model).extract_model(inputs, ["action"]).SerializeToString())
         except Conflict:
             raise
         except Exception as error:
             raise Conflict(f"the policy file is damaged or is not a policyserve policy ({error!r:.200})") from error
         self._outputs = [value.name for value in model.graph.output if value.name != "next_memory"]
 
+    def _open(self, model: bytes) -> Any:
+        """An imported graph runs just as it did in its trial."""
+        return open_session(model, convolves=bool(self.observations.pictures) and not self.metadata.imported)
+
     def _whole(self) -> Any:
         """Opened on first use. Two threads may both do so, and each gets a sound session."""
         held = self._file_or_session
         if isinstance(held, bytes):
-            held = self._file_or_session = open_session(held)
+            held = self._file_or_session = self._open(held)
         return held
 
     def act(self, feeds: Feeds) -> Array:

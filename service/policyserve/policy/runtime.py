@@ -21,7 +21,7 @@ def _register_shared_arena() -> None:
     onnxruntime.create_and_register_allocator(memory, onnxruntime.OrtArenaCfg({}))
 
 
-def open_session(model: bytes) -> Any:
+def open_session(model: bytes, convolves: bool = False) -> Any:
     """A single-threaded session: the networks are small, and processes are what scales."""
     _register_shared_arena()
     options = onnxruntime.SessionOptions()
@@ -29,8 +29,10 @@ def open_session(model: bytes) -> Any:
     options.log_severity_level = _ERRORS_ONLY
     # Memory patterns are remembered for each batch size, and batch sizes vary without bound.
     options.enable_mem_pattern = False
-    # The graph is exported in its fused form, so optimising would only slow loading.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Dense layers are exported in their fused form, so optimising them would only slow loading. Convolutions take half
+    # the time once their channels are in blocks that suit this processor.
+    levels = onnxruntime.GraphOptimizationLevel
+    options.graph_optimization_level = levels.ORT_ENABLE_ALL if convolves else levels.ORT_DISABLE_ALL
     options.add_session_config_entry("session.use_env_allocators", "1")
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
     # It keeps the bytes only to start again on another provider, and they are a third of a policy's memory.

@@ -1,23 +1,12 @@
 """Small queries skip ASGI, so what uvicorn does for every other request has to hold for them too."""
 
-import json
 import socket
 import time
 
 import pytest
 
 from tests.support.service import QUICK, eventually
-
-
-def request(path, document, *headers):
-    body = json.dumps(document)
-    return "\r\n".join([f"POST {path} HTTP/1.1", "host: localhost", f"content-length: {len(body)}", *headers, "", body])
-
-
-def read_reply(stream):
-    status = int(stream.readline().split()[1])
-    headers = dict(line.decode().strip().split(": ") for line in iter(stream.readline, b"\r\n"))
-    return status, headers, json.loads(stream.read(int(headers["content-length"])))
+from tests.support.wire import read_reply, request
 
 
 @pytest.fixture

@@ -1,11 +1,13 @@
 import base64
 import io
+import socket
 
 import pytest
 from PIL import Image
 
 from tests.support.encoder_environments import Spot
 from tests.support.service import QUICK
+from tests.support.wire import read_reply, request
 
 PIXELS = Spot().reset(seed=0)[0]
 
@@ -45,3 +47,13 @@ def test_lists_and_files_of_a_picture_give_the_same_answer(api, path):
 )
 def test_a_file_that_does_not_fit_is_refused(service, path, text, words):
     assert words in service.post(path, {"observation": text}, status=422)["detail"]
+
+
+def test_pipelined_pictures_and_refusals_keep_their_order(service, path):
+    whole = service.post(path, {"observation": PIXELS.tolist()})
+    bodies = [{"observations": [PIXELS.tolist()] * 9}, {"observation": "é"}, {"observation": PIXELS.tolist()}]
+    with socket.create_connection(("127.0.0.1", service.port), 30) as connection, connection.makefile("rb") as replies:
+        connection.sendall("".join(request(path, body) for body in bodies).encode())
+        many, refusal, one = (read_reply(replies)[2] for _ in bodies)
+    assert [result["distributions"] for result in many["results"]] == [whole["distributions"]] * 9
+    assert (refusal["status"], one) == (422, whole)

@@ -13,7 +13,7 @@ from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from policyserve.api.http.connection_limits import PROGRESS_BYTES, ConnectionLimits, Wait
-from policyserve.api.http.fast_path import DECISIONS, FastPath, Target, on_the_wire
+from policyserve.api.http.fast_path import FastPath, Target, on_the_wire
 from policyserve.api.problems import problem
 
 _MOST_HEADER_BYTES = 2**16
@@ -31,8 +31,8 @@ class _Flow(FlowControl):
             super().resume_reading()
 
 
-class _AwaitedCommit:
-    """Stands in for uvicorn's cycle while a decision waits for the disk, so that later requests queue behind it."""
+class _AwaitedReply:
+    """Stands in for uvicorn's cycle while the fast path's reply is awaited, so that later requests queue behind it."""
 
     response_started = response_complete = disconnected = False
     keep_alive = True
@@ -133,8 +133,8 @@ class Connection(HttpToolsProtocol):
             self._unfinished_bytes = 0
             self._limits.release(self)
         if self._target and self._fast_path:
-            if self._target[1].route == DECISIONS:
-                self._decide(self._fast_path, self._target)
+            if self._fast_path.must_wait(self._target[1]):
+                self._answer_later(self._fast_path, self._target)
                 return
             self._in_batch = self._fast_path.answer(self.loop, self._target, self._body, self._started, self._reply)
             if self._in_batch:
@@ -143,12 +143,12 @@ class Connection(HttpToolsProtocol):
             super().on_body(self._body)
         super().on_message_complete()
 
-    def _decide(self, fast_path: FastPath, target: Target) -> None:
-        self.cycle = awaited = _AwaitedCommit()  # type: ignore[assignment]
-        write = functools.partial(self._reply_after_commit, awaited)
-        awaited.task = self.loop.create_task(fast_path.decide(target, self._body, self._started, write))
+    def _answer_later(self, fast_path: FastPath, target: Target) -> None:
+        self.cycle = awaited = _AwaitedReply()  # type: ignore[assignment]
+        write = functools.partial(self._reply_later, awaited)
+        awaited.task = self.loop.create_task(fast_path.answer_later(target, self._body, self._started, write))
 
-    def _reply_after_commit(self, awaited: _AwaitedCommit, reply: bytes) -> None:
+    def _reply_later(self, awaited: _AwaitedReply, reply: bytes) -> None:
         awaited.response_started = awaited.response_complete = True
         self._reply(reply)
         if not awaited.keep_alive:

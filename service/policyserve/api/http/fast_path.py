@@ -16,7 +16,7 @@ from policyserve.api.http.access import AccessControl
 from policyserve.api.http.busy_poll import BusyPoll
 from policyserve.api.problems import Reply, reply_to
 from policyserve.api.queries.batching import Batcher
-from policyserve.api.queries.handler import QueryPath, match_query, rows_per_turn
+from policyserve.api.queries.handler import INLINE_BYTES, QueryPath, match_query, rows_per_turn
 from policyserve.api.service import Service
 from policyserve.errors import PolicyServeError
 from policyserve.policy.file import Prediction
@@ -25,7 +25,7 @@ from policyserve.schema.spaces import Array
 Target: TypeAlias = tuple[str, QueryPath, dict[bytes, bytes]]
 """A request's path, what that asks for, and its headers."""
 
-DECISIONS = "decisions"
+_DECISIONS = "decisions"
 _DECISIONS_PATH = re.compile(r"/v1/models/([^/]+)/decisions")
 _MOST_BYTES = 2**14
 _UNUSUAL_HEADERS = frozenset((b"origin", b"expect", b"content-encoding", b"transfer-encoding"))
@@ -35,7 +35,7 @@ _UNUSUAL_HEADERS = frozenset((b"origin", b"expect", b"content-encoding", b"trans
 def _locate(url: bytes) -> tuple[str, QueryPath] | None:
     path = unquote(url.partition(b"?")[0].decode("latin-1"))
     if url.isascii() and b"?" not in url and (found := _DECISIONS_PATH.fullmatch(path)):
-        return path, QueryPath(DECISIONS, found[1])
+        return path, QueryPath(_DECISIONS, found[1])
     query = match_query(path) if url.isascii() else None
     return query and (path, query)
 
@@ -46,7 +46,7 @@ class FastPath:
     def __init__(self, service: Service) -> None:
         self._policies, self._metrics = service.policies, service.metrics
         self._access, self._queries = AccessControl(service.settings), service.queries
-        self._decider = service.decider
+        self._decider, self._most_picture_bytes = service.decider, min(service.settings.max_body_bytes, INLINE_BYTES)
         self._batcher, self._busy_poll = Batcher(), BusyPoll()
 
     def admit(self, url: bytes, headers: dict[bytes, bytes]) -> Target | None:
@@ -55,11 +55,18 @@ class FastPath:
             return None
         path, query = found
         try:
-            self._access.admit("POST", path, headers, query.route != DECISIONS)
+            self._access.admit("POST", path, headers, query.route != _DECISIONS)
         except PolicyServeError:
             return None
-        ordinary = _UNUSUAL_HEADERS.isdisjoint(headers) and int(headers.get(b"content-length", 0)) <= _MOST_BYTES
-        return (path, query, headers) if ordinary else None
+        size = int(headers.get(b"content-length", 0))
+        is_small = size <= _MOST_BYTES or (
+            size <= self._most_picture_bytes and self._policies.is_heavy(query.reference)
+        )
+        return (path, query, headers) if is_small and _UNUSUAL_HEADERS.isdisjoint(headers) else None
+
+    def must_wait(self, query: QueryPath) -> bool:
+        """Whether it is for `answer_later`: a decision waits for the disk, and a picture for its thread."""
+        return query.route == _DECISIONS or self._policies.is_heavy(query.reference)
 
     def answer(
         self, loop: AbstractEventLoop, target: Target, body: bytes, started: float, write: Callable[[bytes], None]
@@ -67,8 +74,7 @@ class FastPath:
         """Whether `write` will get the reply, at the end of this turn of the loop or at `flush`."""
         path, (route, reference), headers = target
         try:
-            # Pictures take long enough to need a thread.
-            if (served := self._policies.peek(reference)) is None or served.policy.observations.pictures:
+            if (served := self._policies.peek(reference)) is None or served.is_heavy:
                 return False
             answer = self._queries.read(route, served, body, headers)
         except Exception:
@@ -94,12 +100,17 @@ class FastPath:
         self._batcher.add(loop, served.policy, query, answer.predicts, conclude)
         return True
 
-    async def decide(self, target: Target, body: bytes, started: float, write: Callable[[bytes], None]) -> None:
+    async def answer_later(self, target: Target, body: bytes, started: float, write: Callable[[bytes], None]) -> None:
         path, (route, reference), headers = target
+        served = None
         try:
-            reply, served = await self._decider.decide(reference, body, headers.get(b"idempotency-key"))
+            if route == _DECISIONS:
+                reply, served = await self._decider.decide(reference, body, headers.get(b"idempotency-key"))
+            else:
+                served = await self._policies.use(reference)
+                reply = await self._queries.answer(route, served, body, headers)
         except Exception as error:
-            reply, served = reply_to(path, error), None
+            reply = reply_to(path, error)
         write(on_the_wire(reply))
         self._metrics.record(route, served.labels if served else ("", ""), reply.status, perf_counter() - started)
 

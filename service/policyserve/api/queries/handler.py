@@ -3,9 +3,9 @@
 import asyncio
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,20 +15,18 @@ from policyserve.api.queries import open_inference
 from policyserve.api.queries.policy_cache import Served
 from policyserve.api.queries.rendering import ActAnswer, QuantilesAnswer
 from policyserve.api.side_work import SideWork
-from policyserve.policy.file import Policy, PolicyMetadata, Signature
+from policyserve.policy.file import PolicyMetadata, Signature
 from policyserve.policy.query import RISK_CANDIDATES, Query, QueryLimits, parse_query
 from policyserve.runtime.settings import Settings
 
 Answer: TypeAlias = ActAnswer | QuantilesAnswer | open_inference.InferenceAnswer
 """A reply in the making: `add` takes the policy's outputs for each part of its `query`, and `finish` gives it."""
 
-_Result = TypeVar("_Result")
-
 _V1 = re.compile(r"/v1/models/([^/]+)/(act|quantiles)")
 _V2 = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
 
 # Parsing holds the interpreter's lock, so a larger body is parsed in another process.
-_INLINE_BYTES = 2**20
+INLINE_BYTES = 2**20
 # A turn of a large query takes under a millisecond: rows times file size, or numbers to write.
 _TURN_BYTES, _TURN_NUMBERS = 160_000_000, 16_384
 
@@ -78,27 +76,21 @@ class QueryHandler:
 
     async def answer(self, route: str, served: Served, body: bytes, headers: dict[bytes, bytes]) -> Reply:
         """A part at a time, so that small requests are served in between."""
-        run = self._in_thread if served.policy.observations.pictures else _at_once
-        if (open_inference.text_size(body, headers) if route == "infer" else len(body)) <= _INLINE_BYTES:
-            answer = await run(lambda: self.read(route, served, body, headers))
-        else:
+        parsed = None
+        if (open_inference.text_size(body, headers) if route == "infer" else len(body)) > INLINE_BYTES:
             parsed = await self._side_work.run(_parse, served.signature.metadata, route, body, headers, self._limits)
-            answer = self._begin(route, served, parsed)
-        stride = rows_per_turn(served, answer.query)
-        for start in range(0, answer.query.count, stride):
-            if start:
-                await asyncio.sleep(0)
-            await run(functools.partial(_add, answer, served.policy, answer.query.part(start, start + stride)))
-        return answer.finish()
 
-    async def _in_thread(self, work: Callable[[], _Result]) -> _Result:
-        """Decoding a picture and running a network both release the interpreter's lock."""
-        return await asyncio.get_running_loop().run_in_executor(self._heavy_work, work)
+        def take_turns() -> Iterator[Reply | None]:
+            answer = self._begin(route, served, parsed) if parsed else self.read(route, served, body, headers)
+            stride, policy = rows_per_turn(served, answer.query), served.policy
+            for start in range(0, answer.query.count, stride):
+                if start:
+                    yield None
+                part = answer.query.part(start, start + stride)
+                answer.add(part, (policy.predict if answer.predicts else policy.act)(part.feeds))
+            yield answer.finish()
 
-
-async def _at_once(work: Callable[[], _Result]) -> _Result:
-    return work()
-
-
-def _add(answer: Answer, policy: Policy, part: Query) -> None:
-    answer.add(part, (policy.predict if answer.predicts else policy.act)(part.feeds))
+        turns, in_thread = take_turns(), functools.partial(asyncio.get_running_loop().run_in_executor, self._heavy_work)
+        while (reply := await in_thread(turns.__next__) if served.is_heavy else next(turns)) is None:
+            await asyncio.sleep(0)
+        return reply

@@ -37,6 +37,11 @@ class Served:
         self.action_labels: dict[bytes, bytes] = {}
         """From an action's JSON to its label's."""
 
+    @property
+    def is_heavy(self) -> bool:
+        """Pictures get a thread. Decoding one and running a network both release the interpreter's lock."""
+        return bool(self.policy.observations.pictures)
+
     def relabel(self, labels: Labels) -> None:
         if labels != self._model_labels:
             self.signature, self._model_labels = self.policy.labelled(labels), labels
@@ -75,8 +80,14 @@ class PolicyCache:
                 self._by_reference[reference] = self._loaded[name, self._pointers[name].resolve(selector)]
         return served
 
-    async def load_later(self, reference: str) -> Served:
-        return await asyncio.to_thread(self.load, reference)
+    def is_heavy(self, reference: str) -> bool:
+        """False until the reference has been served."""
+        return (served := self._by_reference.get(reference)) is not None and served.is_heavy
+
+    async def use(self, reference: str) -> Served:
+        served = self.peek(reference) or await asyncio.to_thread(self.load, reference)
+        served.last_used = time.perf_counter()
+        return served
 
     def load(self, reference: str) -> Served:
         name, selector = split_reference(reference)

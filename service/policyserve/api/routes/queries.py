@@ -1,7 +1,5 @@
 """Actions and return distributions. The fast path answers small queries in the same way, before they get here."""
 
-from time import perf_counter
-
 from fastapi import APIRouter, Request, Response
 
 from policyserve.api.problems import documented
@@ -17,8 +15,8 @@ _EXAMPLES = {"one": {"observation": OBSERVATION}, "a batch": {"observations": [O
 
 async def answer(route: str, reference: str, request: Request) -> Response:
     service: Service = request.app.state.service
-    served = service.policies.peek(reference) or await service.policies.load_later(reference)
-    served.last_used, request.scope["policyserve.labels"] = perf_counter(), served.labels
+    served = await service.policies.use(reference)
+    request.scope["policyserve.labels"] = served.labels
     reply = await service.queries.answer(route, served, await request.body(), dict(request.scope["headers"]))
     return reply.as_response()
 
