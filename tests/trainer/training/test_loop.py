@@ -133,3 +133,10 @@ def test_no_value_in_a_snapshot_reaches_an_unchecked_index(column, value):
     resumed.restore(archive.unpack(archive.pack(state)))
     with pytest.raises(IndexError):
         list(loop.train(resumed.run))
+
+
+def test_progress_counts_the_seconds_of_a_phase_that_is_under_way():
+    run = build("CartPole-v1").run
+    with run.doing("settling"):
+        so_far = run.progress().settling_seconds
+    assert 0 < so_far <= run.progress().settling_seconds == run.seconds["settling"]

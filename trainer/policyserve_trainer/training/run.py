@@ -103,6 +103,8 @@ class Run(Stateful):
         """From the fresh seeds that confirmed the target, once they have."""
         self.seconds: dict[Phase, float] = dict.fromkeys(get_args(Phase), 0.0)
         self._phase: Phase = "training"
+        self._since: float | None = None
+        """When the work began that `seconds` does not count yet."""
 
     def state(self) -> State:
         return super().state() | (under("budget", self.judging.budget.state()) if self.judging else {})
@@ -125,9 +127,11 @@ class Run(Stateful):
     @contextlib.contextmanager
     def doing(self, phase: Phase) -> Iterator[None]:
         self._phase, started = phase, time.monotonic()
+        self._since = started
         try:
             yield
         finally:
+            self._since = None
             self.seconds[phase] += time.monotonic() - started
 
     @contextlib.contextmanager
@@ -169,15 +173,17 @@ class Run(Stateful):
     def progress(self) -> Progress:
         """Another thread may ask at any time."""
         budget = self.judging.budget if self.judging else None
+        seconds, phase, since = dict(self.seconds), self._phase, self._since
+        seconds[phase] += time.monotonic() - since if since else 0
         return Progress(
-            phase=self._phase,
+            phase=phase,
             step=self.step,
             updates=self.updates,
             environment_steps=budget.used if budget else 0,
             max_environment_steps=budget.bound if budget else None,
             time_limit=self.source.clock.time_limit,
-            train_seconds=self.seconds["training"],
-            evaluation_seconds=self.seconds["evaluating"],
-            settling_seconds=self.seconds["settling"],
+            train_seconds=seconds["training"],
+            evaluation_seconds=seconds["evaluating"],
+            settling_seconds=seconds["settling"],
             cut_episodes=self.cut_episodes,
         )
