@@ -1,6 +1,7 @@
 """The one encoding of observations and actions, shared by training, serving and logged experience."""
 
 import math
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -111,7 +112,7 @@ class Leaf:
         # For one small observation, a norm in plain Python is several times quicker than NumPy's comparisons.
         if len(flat) < 64 and math.hypot(*flat) <= self._float_limit:
             return np.array(values, self.dtype)
-        return self.check(np.fromiter(flat, np.float64, len(flat)), place)
+        return self.check(np.frombuffer(struct.pack(f"{len(flat)}d", *flat)).copy(), place)
 
     def _read_files(self, picture: Picture, values: Sequence[Any], place: Place) -> Array:
         if len(values) * self.size > MOST_DECODED_BYTES:

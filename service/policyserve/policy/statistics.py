@@ -30,14 +30,14 @@ def cvar(quantiles: Array, mean: Array, alpha: float) -> Array:
 
     The learned mean sees disasters too rare for the locations, and no tail can be better than the whole.
     """
-    # A sum along the last axis adds in one order whatever the batch size. A BLAS product does not.
-    tail: Array = np.minimum((quantiles * _tail_weights(quantiles.shape[-1], alpha)).sum(axis=-1), mean)
+    # einsum adds in one order whatever the batch size. A BLAS product does not.
+    tail: Array = np.minimum(np.einsum("...i,i", quantiles, _tail_weights(quantiles.shape[-1], alpha)), mean)
     return tail
 
 
 def spread(quantiles: Array) -> Array:
     """The standard deviation."""
-    count = quantiles.shape[-1]
-    deviations = quantiles - quantiles.sum(axis=-1, keepdims=True, dtype=np.float64) / count
-    deviation: Array = np.sqrt((deviations * deviations).sum(axis=-1) / count).astype(np.float32)
+    count, deviations = quantiles.shape[-1], quantiles.astype(np.float64)
+    deviations -= np.einsum("...i->...", deviations)[..., None] / count
+    deviation: Array = np.sqrt(np.einsum("...i,...i", deviations, deviations) / count).astype(np.float32)
     return deviation
