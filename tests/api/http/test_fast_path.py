@@ -1,4 +1,4 @@
-"""Small queries skip ASGI, so what uvicorn does for every other request has to hold for them too."""
+"""Queries skip ASGI, so what uvicorn does for every other request has to hold for them too."""
 
 import socket
 import time

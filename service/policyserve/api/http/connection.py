@@ -132,21 +132,15 @@ class Connection(HttpToolsProtocol):
         if self._unfinished_bytes:
             self._unfinished_bytes = 0
             self._limits.release(self)
-        if self._target and self._fast_path:
-            if self._fast_path.must_wait(self._target[1]):
-                self._answer_later(self._fast_path, self._target)
-                return
-            self._in_batch = self._fast_path.answer(self.loop, self._target, self._body, self._started, self._reply)
-            if self._in_batch:
-                return
-            super().on_headers_complete()
-            super().on_body(self._body)
-        super().on_message_complete()
-
-    def _answer_later(self, fast_path: FastPath, target: Target) -> None:
-        self.cycle = awaited = _AwaitedReply()  # type: ignore[assignment]
-        write = functools.partial(self._reply_later, awaited)
-        awaited.task = self.loop.create_task(fast_path.answer_later(target, self._body, self._started, write))
+        if not (self._target and self._fast_path):
+            super().on_message_complete()
+            return
+        body, self._body = self._body, b""
+        self._in_batch = self._fast_path.answer(self.loop, self._target, body, self._started, self._reply)
+        if not self._in_batch:
+            self.cycle = awaited = _AwaitedReply()  # type: ignore[assignment]
+            write = functools.partial(self._reply_later, awaited)
+            awaited.task = self.loop.create_task(self._fast_path.answer_later(self._target, body, self._started, write))
 
     def _reply_later(self, awaited: _AwaitedReply, reply: bytes) -> None:
         awaited.response_started = awaited.response_complete = True

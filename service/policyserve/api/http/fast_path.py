@@ -1,4 +1,4 @@
-"""Small queries for loaded policies, and small decisions, answered straight from the connection and in one write.
+"""Queries and decisions, answered straight from the connection and in one write.
 
 They meet the same access control, handler, errors and metrics as in FastAPI, which gets whatever is unusual.
 """
@@ -27,7 +27,7 @@ Target: TypeAlias = tuple[str, QueryPath, dict[bytes, bytes]]
 
 _DECISIONS = "decisions"
 _DECISIONS_PATH = re.compile(r"/v1/models/([^/]+)/decisions")
-_MOST_BYTES = 2**14
+_MOST_BYTES_AT_ONCE = 2**14
 _UNUSUAL_HEADERS = frozenset((b"origin", b"expect", b"content-encoding", b"transfer-encoding"))
 
 
@@ -46,7 +46,7 @@ class FastPath:
     def __init__(self, service: Service) -> None:
         self._policies, self._metrics = service.policies, service.metrics
         self._access, self._queries = AccessControl(service.settings), service.queries
-        self._decider, self._most_picture_bytes = service.decider, min(service.settings.max_body_bytes, INLINE_BYTES)
+        self._decider, self._most_bytes = service.decider, min(service.settings.max_body_bytes, INLINE_BYTES)
         self._batcher, self._busy_poll = Batcher(), BusyPoll()
 
     def admit(self, url: bytes, headers: dict[bytes, bytes]) -> Target | None:
@@ -58,21 +58,19 @@ class FastPath:
             self._access.admit("POST", path, headers, query.route != _DECISIONS)
         except PolicyServeError:
             return None
-        size = int(headers.get(b"content-length", 0))
-        is_small = size <= _MOST_BYTES or (
-            size <= self._most_picture_bytes and self._policies.is_heavy(query.reference)
-        )
-        return (path, query, headers) if is_small and _UNUSUAL_HEADERS.isdisjoint(headers) else None
-
-    def must_wait(self, query: QueryPath) -> bool:
-        """Whether it is for `answer_later`: a decision waits for the disk, and a picture for its thread."""
-        return query.route == _DECISIONS or self._policies.is_heavy(query.reference)
+        ordinary = _UNUSUAL_HEADERS.isdisjoint(headers) and int(headers.get(b"content-length", 0)) <= self._most_bytes
+        return (path, query, headers) if ordinary else None
 
     def answer(
         self, loop: AbstractEventLoop, target: Target, body: bytes, started: float, write: Callable[[bytes], None]
     ) -> bool:
-        """Whether `write` will get the reply, at the end of this turn of the loop or at `flush`."""
+        """Whether `write` will get the reply at the end of this turn of the loop, or at `flush`.
+
+        It does for a small and sound query of a light policy that is loaded. `answer_later` takes any other.
+        """
         path, (route, reference), headers = target
+        if route == _DECISIONS or len(body) > _MOST_BYTES_AT_ONCE:
+            return False
         try:
             if (served := self._policies.peek(reference)) is None or served.is_heavy:
                 return False

@@ -80,10 +80,6 @@ class PolicyCache:
                 self._by_reference[reference] = self._loaded[name, self._pointers[name].resolve(selector)]
         return served
 
-    def is_heavy(self, reference: str) -> bool:
-        """False until the reference has been served."""
-        return (served := self._by_reference.get(reference)) is not None and served.is_heavy
-
     async def use(self, reference: str) -> Served:
         served = self.peek(reference) or await asyncio.to_thread(self.load, reference)
         served.last_used = time.perf_counter()

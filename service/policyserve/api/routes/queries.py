@@ -1,4 +1,4 @@
-"""Actions and return distributions. The fast path answers small queries in the same way, before they get here."""
+"""Actions and return distributions. The fast path answers most queries in the same way, before they get here."""
 
 from fastapi import APIRouter, Request, Response
 
