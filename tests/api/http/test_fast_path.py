@@ -52,12 +52,14 @@ def test_replies_are_the_same_with_the_fast_path_and_without_through_a_promotion
     bodies = [
         {"observation": one},
         {"observations": [one] * 3, "action_masks": [[0, 1]] * 3},
+        {"observations": [one] * 1000},
         {"observation": one, "risk": {"alpha": 0.2}},
         {"observation": [3e38] * 4},
         {"observation": [1]},
         {"inputs": [{"name": "observation", "shape": [1, 4], "datatype": "FP32", "data": one}]},
     ]
     paths = ["/v1/models/both-ways/act", "/v1/models/both-ways/quantiles", "/v2/models/both-ways/infer"]
+    paths += ["/v1/models/both-ways@99/act", "/v1/models/Not A Name/act", "/v2/models/nobody/versions/x/infer"]
 
     def replies(api):
         sent = [api.http.post(path, json=body) for path in paths for body in bodies]
