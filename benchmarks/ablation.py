@@ -7,7 +7,7 @@ from benchmarks.common import run_parts, train_all
 from benchmarks.learning import busy_service, request
 from benchmarks.tasks import TASKS
 
-SEEDS = range(3)
+SEEDS = range(2)
 CHANGES = {
     "default": {},
     "one-step returns": {"n_step": 1},

@@ -1,4 +1,4 @@
-"""Draws docs/performance.png from the last whole runs of the three comparisons with peers."""
+"""Draws docs/performance.png from the last whole runs of two comparisons with peers."""
 
 import json
 
@@ -11,7 +11,7 @@ _MET, _MISSED = "#2a6fb0", "#c9622b"
 
 
 def main():
-    runs = [json.loads((OUT / f"{name}.json").read_text()) for name in ("serving", "same_work", "time_to_policy")]
+    runs = [json.loads((OUT / f"{name}.json").read_text()) for name in ("serving", "same_work")]
     # The row about p99 has an upper limit, not a peer.
     rows = [row for run in runs for row in run["rows"] if row.get("must") and row["must"] < row["goal"]][::-1]
     figure = Figure(figsize=(9, 0.33 * len(rows) + 1), layout="constrained")

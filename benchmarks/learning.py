@@ -69,17 +69,18 @@ def stops():
     """Each job is stopped after an eighth of its budget."""
     with busy_service() as service:
         for env in TASKS:
-            job = service.submit(env=env, steps=TASKS[env].steps)
-            service.wait(job, lambda job: job["step"] >= TASKS[job["env"]].steps // 8)
-            asked = time.monotonic()
-            service.post(f"/v1/jobs/{job}/stop")
-            best = client_of(service).version(service.wait(job)["model"])
-            yield {
-                "task": env,
-                "seconds": round(time.monotonic() - asked, 1),
-                "settled": best.settled,
-                **calibration([best]),
-            }
+            seconds, versions = zip(*(_stop(service, env, seed) for seed in SEEDS), strict=True)
+            settled = all(version.settled for version in versions)
+            yield {"task": env, "seconds": round(median(seconds), 1), "settled": settled, **calibration(versions)}
+
+
+def _stop(service, env, seed):
+    job = service.submit(env=env, model=f"{env.lower()}-{seed}", seed=seed, steps=TASKS[env].steps)
+    service.wait(job, lambda found: found["step"] >= TASKS[env].steps // 8)
+    asked = time.monotonic()
+    service.post(f"/v1/jobs/{job}/stop")
+    model = service.wait(job)["model"]
+    return time.monotonic() - asked, client_of(service).version(model)
 
 
 def units():
