@@ -148,7 +148,7 @@ def test_a_resumed_job_reads_the_log_as_it_was_and_ends_as_an_unbroken_one(servi
     path, spec = declare(service, "paused"), {"model": "paused", "source": "experience", "hyperparameters": QUICK}
     log = list(bandit_log(200))
     service.post(path, {"episodes": log[:100]})
-    unbroken, broken = service.train(steps=12_000, **spec)["id"], service.submit(steps=12_000, **spec)
+    unbroken, broken = service.train(steps=40_000, **spec)["id"], service.submit(steps=40_000, **spec)
     service.wait(broken, lambda job: job["step"])
     service.post(f"/v1/jobs/{broken}/stop")
     assert service.wait(broken)["state"] == "stopped"
