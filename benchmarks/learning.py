@@ -6,6 +6,7 @@ import time
 from statistics import median
 
 from benchmarks.common import client_of, run_parts, temporary_service, train_all
+from benchmarks.peers.harness import stop_job
 from benchmarks.tasks import TASKS
 from tests.support.service import ALL_TEST_ENVIRONMENTS
 from tests.support.truth import acting, scores
@@ -75,11 +76,11 @@ def stops():
 
 
 def _stop(service, env, seed):
-    job = service.submit(env=env, model=f"{env.lower()}-{seed}", seed=seed, steps=TASKS[env].steps)
+    model = f"{env.lower()}-{seed}"
+    job = service.submit(env=env, model=model, seed=seed, steps=TASKS[env].steps)
     service.wait(job, lambda found: found["step"] >= TASKS[env].steps // 8)
     asked = time.monotonic()
-    service.post(f"/v1/jobs/{job}/stop")
-    model = service.wait(job)["model"]
+    stop_job(service, job)
     return time.monotonic() - asked, client_of(service).version(model)
 
 
