@@ -1,6 +1,7 @@
 import base64
 import io
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from PIL import Image
@@ -57,3 +58,15 @@ def test_pipelined_pictures_and_refusals_keep_their_order(service, path):
         many, refusal, one = (read_reply(replies)[2] for _ in bodies)
     assert [result["distributions"] for result in many["results"]] == [whole["distributions"]] * 9
     assert (refusal["status"], one) == (422, whole)
+
+
+def test_a_picture_gets_the_same_action_alone_in_a_batch_and_in_a_crowd(service, path):
+    path, pictures = path.replace("quantiles", "act"), [Spot().reset(seed=seed)[0] for seed in range(24)]
+    files = [file_of(Image.fromarray(picture)) for picture in pictures]
+
+    def action(file):
+        return service.post(path, {"observation": file})["action"]
+
+    with ThreadPoolExecutor(8) as crowd:
+        crowded = list(crowd.map(action, files))
+    assert list(map(action, files)) == crowded == service.post(path, {"observations": files})["actions"]

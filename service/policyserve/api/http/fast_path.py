@@ -17,6 +17,7 @@ from policyserve.api.http.busy_poll import BusyPoll
 from policyserve.api.problems import Reply, reply_to
 from policyserve.api.queries.batching import Batcher
 from policyserve.api.queries.handler import INLINE_BYTES, QueryPath, match_query, rows_per_turn
+from policyserve.api.queries.policy_cache import Served
 from policyserve.api.service import Service
 from policyserve.errors import PolicyServeError
 from policyserve.policy.file import Prediction
@@ -27,7 +28,7 @@ Target: TypeAlias = tuple[str, QueryPath, dict[bytes, bytes]]
 
 _DECISIONS = "decisions"
 _DECISIONS_PATH = re.compile(r"/v1/models/([^/]+)/decisions")
-_MOST_BYTES_AT_ONCE = 2**14
+_MOST_BYTES_AT_ONCE, _MOST_BYTES_OF_A_PICTURE = 2**14, 2**17
 _UNUSUAL_HEADERS = frozenset((b"origin", b"expect", b"content-encoding", b"transfer-encoding"))
 
 
@@ -66,19 +67,21 @@ class FastPath:
     ) -> bool:
         """Whether `write` will get the reply at the end of this turn of the loop, or at `flush`.
 
-        It does for a small and sound query of a light policy that is loaded. `answer_later` takes any other.
+        It does for a brief and sound query of a policy that is loaded. `answer_later` takes any other.
         """
         path, (route, reference), headers = target
-        if route == _DECISIONS or len(body) > _MOST_BYTES_AT_ONCE:
+        if route == _DECISIONS:
             return False
         try:
-            if (served := self._policies.peek(reference)) is None or served.is_heavy:
+            if (served := self._policies.peek(reference)) is None or len(body) > self._most_at_once(route, served):
                 return False
             answer = self._queries.read(route, served, body, headers)
         except Exception:
             return False
         query = answer.query
-        if query.candidates is not None or not (query.single or query.count <= rows_per_turn(served, query)):
+        if answer.predicts and (served.is_heavy or query.candidates is not None):
+            return False
+        if not query.single and query.count > rows_per_turn(served, query):
             return False
 
         # The annotation is quoted because it would be evaluated for each query.
@@ -97,6 +100,13 @@ class FastPath:
 
         self._batcher.add(loop, served.policy, query, answer.predicts, conclude)
         return True
+
+    def _most_at_once(self, route: str, served: Served) -> int:
+        """A lone picture skips its thread, which would take as long again. Several would add up to a long wait."""
+        if not served.is_heavy:
+            return _MOST_BYTES_AT_ONCE
+        is_alone = self._batcher.is_empty and not self._queries.turns_in_thread
+        return _MOST_BYTES_OF_A_PICTURE if is_alone and served.acts_briefly and route != "quantiles" else -1
 
     async def answer_later(self, target: Target, body: bytes, started: float, write: Callable[[bytes], None]) -> None:
         path, (route, reference), headers = target

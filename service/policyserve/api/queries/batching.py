@@ -22,6 +22,10 @@ class Batcher:
     def __init__(self) -> None:
         self._waiting: dict[tuple[Policy, bool, int], list[tuple[Query, Conclusion]]] = {}
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._waiting
+
     def add(
         self, loop: asyncio.AbstractEventLoop, policy: Policy, query: Query, predict: bool, then: Conclusion
     ) -> None:

@@ -5,6 +5,7 @@ import functools
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -64,10 +65,14 @@ class QueryHandler:
     def __init__(self, settings: Settings, side_work: SideWork) -> None:
         self._limits = QueryLimits(settings.max_observations, settings.max_reply_numbers, settings.max_body_bytes)
         self._side_work, self._rng = side_work, np.random.default_rng()
+        self._one_observation = replace(self._limits, observations=1)
         self._heavy_work = ThreadPoolExecutor(1, "heavy policies")
+        self.turns_in_thread = 0
 
     def read(self, route: str, served: Served, body: bytes, headers: dict[bytes, bytes]) -> Answer:
-        return self._begin(route, served, _parse(served.signature, route, body, headers, self._limits))
+        """For the event loop, so it refuses to decode more than one picture."""
+        limits = self._one_observation if served.is_heavy else self._limits
+        return self._begin(route, served, _parse(served.signature, route, body, headers, limits))
 
     def _begin(self, route: str, served: Served, parsed: Query | open_inference.Parsed) -> Answer:
         if isinstance(parsed, Query):
@@ -81,7 +86,7 @@ class QueryHandler:
             parsed = await self._side_work.run(_parse, served.signature.metadata, route, body, headers, self._limits)
 
         def take_turns() -> Iterator[Reply | None]:
-            answer = self._begin(route, served, parsed) if parsed else self.read(route, served, body, headers)
+            answer = self._begin(route, served, parsed or _parse(served.signature, route, body, headers, self._limits))
             stride, policy = rows_per_turn(served, answer.query), served.policy
             for start in range(0, answer.query.count, stride):
                 if start:
@@ -90,7 +95,14 @@ class QueryHandler:
                 answer.add(part, (policy.predict if answer.predicts else policy.act)(part.feeds))
             yield answer.finish()
 
-        turns, in_thread = take_turns(), functools.partial(asyncio.get_running_loop().run_in_executor, self._heavy_work)
-        while (reply := await in_thread(turns.__next__) if served.is_heavy else next(turns)) is None:
+        turns = take_turns()
+        while (reply := await self._in_thread(turns) if served.is_heavy else next(turns)) is None:
             await asyncio.sleep(0)
         return reply
+
+    async def _in_thread(self, turns: Iterator[Reply | None]) -> Reply | None:
+        self.turns_in_thread += 1
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._heavy_work, turns.__next__)
+        finally:
+            self.turns_in_thread -= 1

@@ -21,16 +21,17 @@ _log = logging.getLogger(__name__)
 
 # A loaded policy has two sessions, each with its own copy of the weights and a fixed overhead.
 _COPIES, _OVERHEAD_BYTES = 2, 500_000
+_BRIEF_FILE_BYTES, _BRIEF_VALUES = 2**24, 2**16
 
 
 class Served:
-    __slots__ = ("_model_labels", "action_labels", "identity", "labels", "last_used", "policy", "signature", "version")
-
     def __init__(self, name: str, version: int, policy: Policy) -> None:
         self.policy, self.version = policy, version
         self.labels = (name, str(version))
         self.identity = orjson.dumps({"model": name, "version": version})[1:-1]
         self.last_used = time.perf_counter()
+        self.is_heavy = bool(policy.observations.pictures)
+        """Pictures get a thread. Decoding one and running a network both release the interpreter's lock."""
         self._model_labels: Labels = {}
         self.signature: Signature = policy
         """The policy's, with the model's labels."""
@@ -38,9 +39,10 @@ class Served:
         """From an action's JSON to its label's."""
 
     @property
-    def is_heavy(self) -> bool:
-        """Pictures get a thread. Decoding one and running a network both release the interpreter's lock."""
-        return bool(self.policy.observations.pictures)
+    def acts_briefly(self) -> bool:
+        """Whether one picture's action takes no longer than a turn of a large query, which is under a millisecond."""
+        history = self.policy.history
+        return self.policy.size <= _BRIEF_FILE_BYTES and history.width + history.size <= _BRIEF_VALUES
 
     def relabel(self, labels: Labels) -> None:
         if labels != self._model_labels:
