@@ -72,7 +72,8 @@ def _results(found: Distributions, labels: dict[bytes, bytes]) -> bytes:
     if not (np.isfinite(quantiles).all() and np.isfinite(statistics).all()):
         raise overflow()
     if guesses := not supported.all():
-        quantiles, statistics = np.where(supported[:, None], quantiles, np.nan), np.where(supported, statistics, np.nan)
+        quantiles = np.where(supported[:, None], quantiles, np.nan)
+        statistics = [np.where(supported, statistic, np.nan) for statistic in statistics]
 
     values = [_NEXT_DISTRIBUTION] * (_PLACES * len(actions))
     familiar = [None] * batch if found.familiar is None else found.familiar.tolist()
