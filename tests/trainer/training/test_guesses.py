@@ -52,6 +52,16 @@ def test_a_stop_settles_the_best_version_within_what_the_rewards_allow():
     assert not policy.familiar(np.array([[1, 0, 1e6], [0, -8, 0]], float)).any()
 
 
+def test_a_stop_plays_the_policy_that_it_settles():
+    run, phases = build("CartPole-v1", steps=10**5, hyperparameters={"settle_updates": 10}).run, set()
+    step = run.judging.simulator.step
+    run.judging.simulator.step = lambda action: phases.add(run.progress().phase) or step(action)
+    for event in loop.train(run):
+        if isinstance(event, Progress) and event.updates:
+            run.control.stop(wants_version=True)
+    assert phases == {"training", "evaluating", "settling"}
+
+
 def from_log(observation_space, action_space, observations, actions):
     rewards = np.random.default_rng(1).normal(size=len(actions))
     episodes = {

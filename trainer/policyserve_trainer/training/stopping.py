@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import time
 from collections.abc import Generator, Iterator, Sequence
 
 from policyserve.encoding.episodes import Episode
@@ -19,6 +20,7 @@ from policyserve_trainer.training.run import Run
 from policyserve_trainer.training.settling import Effort
 
 _EVALUATION_SECONDS, _SETTLING_SECONDS, _PAIRED_SECONDS = 10.0, 4.0, 1.0
+_GATHERING_SECONDS = 1.5
 _TEST_SECONDS, _UNSETTLED_TEST_SECONDS = 1.0, 0.4
 
 
@@ -34,7 +36,9 @@ def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
     # A job may be stopped again, so this stop leaves some of the reserve where it can.
     enough, end = budget.left_for_stops / 4, budget.used + budget.left_for_stops
     allowance = Allowance(min(run.schedule.share_of(budget.for_evaluations), enough), end - budget.used)
+    started = time.monotonic()
     trial = _within(run, _EVALUATION_SECONDS, evaluator.trial(policy, allowance))
+    pace = sum(episode.steps for episode in trial) / (time.monotonic() - started)
     yield run.checkpoint(agent, policy, trial, scores_of(trial))
     best = Contender(Mean.of(scores_of(trial)).value if trial else -math.inf, run.step, copy_weights(agent), trial)
     if (ranked := run.contenders.ranked) and ranked[0].score > best.score:
@@ -49,8 +53,10 @@ def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
         finally:
             run.control.allow(math.inf)
 
+    # Training's steps are mostly those of earlier policies, and say little of where this one goes.
+    gathered = int(min(enough, (end - budget.used) / 3, pace * _GATHERING_SECONDS))
     agent, policy, changed = (
-        _settle(run, agent, paired_test, best.played) if settles else (agent, run.export(agent), None)
+        _settle(run, agent, gathered, paired_test, best.played) if settles else (agent, run.export(agent), None)
     )
     seeds, allowance = run.factory.generator("test", run.step), Allowance(enough, (end - budget.used) // 2)
     episodes = evaluator.test(policy, seeds, allowance, overrun_for(run.factory.config.gamma) * settles)
@@ -63,10 +69,13 @@ def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
     return Outcome(finished=False, test_return=test_return)
 
 
-def _settle(run: Run, agent: Agent, paired_test: PairedTest | None = None, played: Sequence[Episode] = ()) -> Settled:
-    """From what training and evaluation have gathered. The clock ends it, so the stop's deadline need not."""
+def _settle(
+    run: Run, agent: Agent, most_steps: int = 0, paired_test: PairedTest | None = None, played: Sequence[Episode] = ()
+) -> Settled:
+    """The clock ends it, so the stop's deadline need not."""
     run.control.allow(math.inf)
-    return settle(run, agent, 0, Effort.after(run.updates, agent, run.factory, _SETTLING_SECONDS), paired_test, played)
+    effort = Effort.after(run.updates, agent, run.factory, _SETTLING_SECONDS)
+    return settle(run, agent, most_steps, effort, paired_test, played)
 
 
 def _within(run: Run, seconds: float, episodes: Iterator[Episode]) -> list[Episode]:
