@@ -30,7 +30,7 @@ def test_a_disaster_rarer_than_the_quantiles_decides_the_choice():
     returns = train("RareDisaster-v0", steps=6000).policy.quantiles(NOTHING)
     assert returns.action == 1
     assert returns.mean[0] == pytest.approx(-9.01, abs=4)
-    assert returns.quantiles[0].min() > -1
+    assert returns.quantiles[0].mean() > returns.mean[1] + 0.5
     assert (returns.cvar <= returns.mean).all()
 
 

@@ -35,6 +35,8 @@ _USUAL_UPDATES, _MOST_UPDATES = 2400, 25_000
 # The critic's size up to which the usual number of updates takes about two seconds.
 _USUAL_PARAMETERS = 35_000
 _IMPROVEMENTS, _UPDATES_PER_PULL, _UPDATES_PER_STEP_OF_HORIZON = 8, 8, 150
+# A stronger pull on the actions' heads blurs their real differences, and with none they keep more noise.
+_PULL = 0.25
 # Longer sums of rewards carry values back sooner, and shorter ones are less noisy.
 _MOST_SUMMED_STEPS, _SUMS_PER_HORIZON = 16, 3
 
@@ -138,7 +140,7 @@ class Settler:
             critic.fit(features(batch.observations), batch.actions, y)
             critic.move_target()
             if critic.heads > 1 and update % _UPDATES_PER_PULL == 0:
-                critic.pull_heads_together(_UPDATES_PER_PULL)
+                critic.pull_heads_together(_PULL * _UPDATES_PER_PULL)
             if held_out and update % _UPDATES_PER_CHECK == 0 and (error := critic.error(held_out)) < least_error:
                 least_error, best = error, copy.deepcopy(critic.state())
         if held_out and critic.error(held_out) > least_error:
