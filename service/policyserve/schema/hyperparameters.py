@@ -16,7 +16,8 @@ _Weight = Annotated[float, Field(ge=0, le=1e9)]
 _Rate = Annotated[float, Field(gt=0, le=1e9)]
 _Sizes = Annotated[list[Annotated[int, Field(ge=1, le=8192)]], Field(max_length=8)]
 
-
+GRID_SIDE = 16
+"""A picture with a shorter side than this is a grid, in which one cell is a whole object."""
 # Multiply-adds of the encoder, for each pixel and each of its filters.
 _WORK_PER_PIXEL = 20
 
@@ -32,14 +33,17 @@ class Context(NamedTuple):
     observation_size: int = 1
     action_size: int = 1
     """How many numbers one observation and one action hold."""
-    has_pictures: bool = False
+    picture_side: int = 0
+    """The shorter side of the largest picture that is convolved, or 0."""
 
     @property
-    def kind(self) -> Literal["pictures", "small", "body", "usual"]:
-        """A body has many joints and sensors, and other continuous control is small. A tiny grid is usual."""
-        if self.has_pictures and self.observation_size >= 1024:
+    def kind(self) -> Literal["pictures", "grid", "small", "body", "usual"]:
+        """A body has many joints and sensors, and other continuous control is small."""
+        if 0 < self.picture_side < GRID_SIDE:
+            return "grid"
+        if self.picture_side and self.observation_size >= 1024:
             return "pictures"
-        if self.algorithm == "qrdqn" or self.from_log or self.has_pictures:
+        if self.algorithm == "qrdqn" or self.from_log or self.picture_side:
             return "usual"
         return "body" if self.action_size > 2 and self.observation_size >= 10 else "small"
 
@@ -54,7 +58,8 @@ class Presets:
     small: Any = None
     body: Any = None
     pictures: Any = None
-    """Where these five have no value, `default` applies. The last three refine it for those kinds of task."""
+    grid: Any = None
+    """Where these six have no value, `default` applies. The last four refine it for those kinds of task."""
     earlier: Any = None
     """What jobs and weights from before it was declared ran with."""
     only: Algorithm | None = None
@@ -71,7 +76,8 @@ class Presets:
 
 
 def _epsilon_steps(job: Context, _: object) -> int:
-    return max(min(20_000 if job.kind == "pictures" else 2000 if job.algorithm == "qrdqn" else 5000, job.steps // 4), 1)
+    longest = 20_000 if job.kind in ("pictures", "grid") else 2000 if job.algorithm == "qrdqn" else 5000
+    return max(min(longest, job.steps // 4), 1)
 
 
 def _body_n_step(job: Context, _: object) -> int:
@@ -81,7 +87,7 @@ def _body_n_step(job: Context, _: object) -> int:
 
 def _paper_layers(job: Context, _: object) -> list[int]:
     """For pictures, the encoder ends in the paper's one dense layer."""
-    return [] if job.has_pictures else [256, 256]
+    return [] if job.picture_side else [256, 256]
 
 
 def _threads(job: Context, above: dict[str, Any]) -> int:
@@ -102,12 +108,12 @@ class Hyperparameters(Value):
     weight_decay: Annotated[_Weight, Presets(0.0, paper={"ddpg": 1e-2}, from_log={"qrdqn": 0.1})]
     """L2 penalty on the critic's weights."""
     batch_size: Annotated[
-        int, Field(ge=1, le=65_536), Presets(128, paper={"qrdqn": 32, "ddpg": 64}, small=64, pictures=32)
+        int, Field(ge=1, le=65_536), Presets(128, paper={"qrdqn": 32, "ddpg": 64}, small=64, pictures=32, grid=32)
     ]
     hidden_sizes: Annotated[
         _Sizes, Presets([128, 128], {"qrdqn": _paper_layers, "ddpg": [400, 300]}, small=[64, 64], architecture=True)
     ]
-    convolve: Annotated[bool, Presets(lambda job, _: job.has_pictures, earlier=False, architecture=True)]
+    convolve: Annotated[bool, Presets(lambda job, _: job.picture_side > 0, earlier=False, architecture=True)]
     """Pass pictures through a convolutional encoder."""
     filters: Annotated[int, Field(ge=1, le=256), Presets(16, paper=32, architecture=True)]
     """The channels of that encoder's first layer. Its other layers grow in proportion."""
@@ -128,9 +134,11 @@ class Hyperparameters(Value):
         ),
     ]
     """Steps before the first update."""
-    train_every: Annotated[Count, Presets(2, paper={"qrdqn": 4, "ddpg": 1}, body=1, pictures={"qrdqn": 4})]
+    train_every: Annotated[
+        Count, Presets(2, paper={"qrdqn": 4, "ddpg": 1}, body=1, pictures={"qrdqn": 4}, grid={"qrdqn": 4})
+    ]
     """Environment steps per update."""
-    n_step: Annotated[int, Field(ge=1, le=1000), Presets({"qrdqn": 5, "ddpg": 3}, paper=1, body=_body_n_step)]
+    n_step: Annotated[int, Field(ge=1, le=1000), Presets({"qrdqn": 5, "ddpg": 3}, paper=1, body=_body_n_step, grid=2)]
     tau: Annotated[float, Field(gt=0, le=1), Presets(0.02, paper={"qrdqn": 1.0, "ddpg": 0.001}, body=0.01)]
     """How far target networks move at each of their updates."""
     target_every: Annotated[Count, Presets(1, paper={"qrdqn": 10_000 // 4})]

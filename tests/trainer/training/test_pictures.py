@@ -26,6 +26,11 @@ def test_a_still_background_does_not_hide_what_changes():
     assert trained.outcome.test_return.value > 0.95
 
 
+def test_what_is_learned_at_one_cell_of_a_grid_holds_at_the_others():
+    trained = train("Beside-v0", steps=1500, hyperparameters={"settle": False})
+    assert trained.outcome.test_return.value > 0.9
+
+
 @pytest.mark.parametrize(
     ("kwargs", "history", "preset"),
     [

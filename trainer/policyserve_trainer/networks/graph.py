@@ -14,11 +14,12 @@ class Graph(graph.Graph):
     def linear(self, value: str, layer: Layer) -> str:
         return self.op("Gemm", value, layer.weight.astype(np.float32), layer.bias.astype(np.float32))
 
+    def normalised(self, value: str, units: int) -> str:
+        return self.op("LayerNormalization", value, np.ones(units, np.float32), epsilon=NORM_EPSILON)
+
     def hidden_layer(self, value: str, layer: Layer, layer_norm: bool) -> str:
         value = self.linear(value, layer)
-        if layer_norm:
-            value = self.op("LayerNormalization", value, np.ones_like(layer.bias), epsilon=NORM_EPSILON)
-        return self.op("Relu", value)
+        return self.op("Relu", self.normalised(value, len(layer.bias)) if layer_norm else value)
 
     def hidden(self, value: str, network: Mlp) -> str:
         for layer in network.layers[:-1]:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from policyserve.encoding.observations import Leaf
-from policyserve.schema.hyperparameters import Hyperparameters
+from policyserve.schema.hyperparameters import GRID_SIDE, Hyperparameters
 from policyserve.schema.spaces import Array
 from policyserve_trainer.networks.exposure import Exposure
 from policyserve_trainer.networks.graph import Graph
@@ -19,11 +19,44 @@ from policyserve_trainer.networks.mlp import Layer
 # MinAtar's (Young and Tian, arXiv 1903.03176).
 _DESIGNS = (
     (48, ((1, 8, 4), (2, 4, 2), (2, 3, 1)), 16),
-    (16, ((1, 4, 2), (2, 3, 2)), 8),
+    (GRID_SIDE, ((1, 4, 2), (2, 3, 2)), 8),
     (0, ((1, 3, 1),), 8),
 )
 # A picture with at least twice this side is first averaged down.
 _ENOUGH_SIDE = 64
+
+
+def _initialise(layer: nn.Module, rng: np.random.Generator) -> None:
+    weight, bias = (parameter.detach().numpy() for parameter in layer.parameters())
+    bound = weight[0].size ** -0.5
+    weight[:], bias[:] = rng.uniform(-bound, bound, weight.shape), 0
+
+
+def _weight_and_bias(layer: nn.Module, factor: float = 1.0) -> tuple[Array, Array]:
+    weight, bias = (parameter.detach().cpu().numpy() for parameter in layer.parameters())
+    return np.ascontiguousarray(weight * np.float32(factor)), bias
+
+
+class Anywhere(nn.Module):
+    """How well each of some patterns of 5 by 5 cells matches, wherever in a grid it matches best.
+
+    A dense layer has to learn anew for each cell what an object beside the player means. This learns it once.
+    """
+
+    def __init__(self, channels: int, config: Hyperparameters, rng: np.random.Generator) -> None:
+        super().__init__()
+        self.features, self._layer_norm = 2 * config.filters, config.layer_norm
+        self.patterns = nn.Conv2d(channels, self.features, 5, padding=2)
+        _initialise(self.patterns, rng)
+
+    def forward(self, grid: torch.Tensor) -> torch.Tensor:
+        best = nn.functional.max_pool2d(self.patterns(grid), grid.shape[2:]).flatten(1)
+        return nn.functional.layer_norm(best, (self.features,), eps=NORM_EPSILON) if self._layer_norm else best
+
+    def export(self, graph: Graph, grid: str, factor: float) -> str:
+        matches = graph.op("Conv", grid, *_weight_and_bias(self.patterns, factor), pads=2 * self.patterns.padding)
+        best = graph.op("Flatten", graph.op("GlobalMaxPool", matches))
+        return graph.normalised(best, self.features) if self._layer_norm else best
 
 
 class Tower(nn.Module):
@@ -35,18 +68,17 @@ class Tower(nn.Module):
         self._pooling = max(min(height, width) // _ENOUGH_SIDE, 1)
         height, width = height // self._pooling, width // self._pooling
         _, layers, features = next(design for design in _DESIGNS if min(height, width) >= design[0])
-        self.features = features * config.filters
+        self.anywhere = Anywhere(channels, config, rng) if min(height, width) < GRID_SIDE else None
         self.convolutions = nn.ModuleList()
         for multiple, kernel, stride in layers:
             outputs = multiple * config.filters
             self.convolutions.append(nn.Conv2d(channels, outputs, kernel, stride))
             channels, height, width = outputs, (height - kernel) // stride + 1, (width - kernel) // stride + 1
         self._last_shape = height, width, channels
-        self.dense = nn.Linear(math.prod(self._last_shape), self.features)
+        self.dense = nn.Linear(math.prod(self._last_shape), features * config.filters)
+        self.features = self.dense.out_features + (self.anywhere.features if self.anywhere else 0)
         for layer in (*self.convolutions, self.dense):
-            weight, bias = (parameter.detach().numpy() for parameter in layer.parameters())
-            bound = weight[0].size ** -0.5
-            weight[:], bias[:] = rng.uniform(-bound, bound, weight.shape), 0
+            _initialise(layer, rng)
 
     def _pooled(self, frames: list[Array]) -> torch.Tensor:
         """From each frame's (batch, pixels), in any type, to (batch, channels of all frames, height, width)."""
@@ -63,15 +95,15 @@ class Tower(nn.Module):
         return self._pooled([exposure.mean[None]] * self._frames)
 
     def forward(self, frames: list[Array], exposure: Exposure) -> torch.Tensor:
-        values, factor = self._pooled(frames), exposure.factor
-        torch.add(-factor * self._background(exposure), values, alpha=factor, out=values)
+        picture, factor = self._pooled(frames), exposure.factor
+        values = torch.add(-factor * self._background(exposure), picture, alpha=factor, out=picture)
         for convolution in self.convolutions:
             values = convolution(values).relu_()
         # Channels last is how the values already lie.
         values = self.dense(values.permute(0, 2, 3, 1).flatten(1))
         if self._layer_norm:
-            values = nn.functional.layer_norm(values, (self.features,), eps=NORM_EPSILON)
-        return values.relu()
+            values = nn.functional.layer_norm(values, values.shape[1:], eps=NORM_EPSILON)
+        return torch.cat([values.relu(), self.anywhere(picture)], dim=1) if self.anywhere else values.relu()
 
     def export(self, graph: Graph, frames: str, exposure: Exposure) -> str:
         value = frames
@@ -80,12 +112,14 @@ class Tower(nn.Module):
         value = graph.reshape(value, self._frames * self._picture.channels, *self._picture[:2])
         if self._pooling > 1:
             value = graph.op("AveragePool", value, kernel_shape=[self._pooling] * 2, strides=[self._pooling] * 2)
-        value = graph.op("Sub", value, self._background(exposure).cpu().contiguous().numpy())
+        value = picture = graph.op("Sub", value, self._background(exposure).cpu().contiguous().numpy())
         for index, convolution in enumerate(self.convolutions):
-            weight, bias = (parameter.detach().cpu().numpy() for parameter in convolution.parameters())
-            weight = np.ascontiguousarray(weight if index else weight * np.float32(exposure.factor))
-            value = graph.op("Relu", graph.op("Conv", value, weight, bias, strides=convolution.stride))
-        weight, bias = (parameter.detach().cpu().numpy() for parameter in self.dense.parameters())
+            parameters = _weight_and_bias(convolution, 1.0 if index else exposure.factor)
+            value = graph.op("Relu", graph.op("Conv", value, *parameters, strides=convolution.stride))
+        weight, bias = _weight_and_bias(self.dense)
         # The graph has its channels first, so the weights are put in that order.
-        weight = weight.reshape(self.features, *self._last_shape).transpose(3, 1, 2, 0).reshape(-1, self.features)
-        return graph.hidden_layer(graph.op("Flatten", value), Layer(weight, bias), self._layer_norm)
+        weight = weight.reshape(len(bias), *self._last_shape).transpose(3, 1, 2, 0).reshape(-1, len(bias))
+        value = graph.hidden_layer(graph.op("Flatten", value), Layer(weight, bias), self._layer_norm)
+        if self.anywhere:
+            return graph.op("Concat", value, self.anywhere.export(graph, picture, exposure.factor), axis=1)
+        return value

@@ -198,10 +198,9 @@ def _hyperparameters(
         if given.get(name, value) != value:
             raise InvalidInput(f"{spec.init_from} has {name} {value}: leave hyperparameters.{name} out, or init_from")
     from_log, sizes = spec.source == "experience", (observations.width, actions.leaf.size)
-    has_pictures = bool(observations.pictures) and (inherited | given).get("convolve", True)
-    if given.get("device", "cpu") != "cpu" and not has_pictures:
+    sides = [min(leaf.picture.height, leaf.picture.width) for leaf in observations.leaves if leaf.picture]
+    side = max(sides, default=0) * (inherited | given).get("convolve", True)
+    if given.get("device", "cpu") != "cpu" and not side:
         raise InvalidInput("hyperparameters.device: only the encoder of pictures runs on a GPU, so leave it out")
-    context = Context(
-        spec.preset, actions.algorithm, spec.planned_steps, from_log, usable_cores(), *sizes, has_pictures
-    )
+    context = Context(spec.preset, actions.algorithm, spec.planned_steps, from_log, usable_cores(), *sizes, side)
     return Hyperparameters.resolve(context, inherited | given)
