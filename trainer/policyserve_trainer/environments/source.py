@@ -17,8 +17,9 @@ from policyserve_trainer.environments.rollouts import TRAINING_SEEDS, Player, fr
 from policyserve_trainer.state import State, Stateful
 
 # How often settling's episodes leave the policy, so that it also sees what follows the other actions.
-# Each pair is a chance at each step, and the least number of times in an episode.
-_DEVIATIONS = ((0.0, 0), (0.02, 2), (0.1, 4), (0.3, 6))
+# Each pair is a chance at each step, and the least number of times in an episode. Short episodes are thus mostly
+# random: their values have few steps to travel, and training has already shown what follows the policy's own actions.
+_DEVIATIONS = ((0.0, 0), (0.02, 8), (0.1, 12), (0.3, 12))
 _EPISODES_PER_OVERRUN = 9
 
 
