@@ -73,26 +73,6 @@ class Speck(gymnasium.Env):
         return self.pixels, float(action == self.half), True, False, {}
 
 
-class Beside(gymnasium.Env):
-    """Say on which side of the player a coin lies, anywhere in a grid with other coins farther off."""
-
-    observation_space, action_space = spaces.Box(0, 1, (14, 14, 2), bool), spaces.Discrete(4)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        rng, self.grid = self.np_random, np.zeros((14, 14, 2), bool)
-        (row, column), self.side = rng.integers(1, 13, 2), rng.integers(4)
-        self.grid[*rng.integers(14, size=(2, 3)), 1] = True
-        self.grid[row - 1 : row + 2, column - 1 : column + 2] = False
-        down, across = ((0, 1), (1, 0), (0, -1), (-1, 0))[self.side]
-        self.grid[row, column, 0] = self.grid[row + down, column + across, 1] = True
-        return self.grid, {}
-
-    def step(self, action):
-        return self.grid, float(action == self.side), True, False, {}
-
-
-gymnasium.register("Beside-v0", Beside)
 gymnasium.register("Speck-v0", Speck)
 gymnasium.register("Recall-v0", Recall)
 gymnasium.register("Spot-v0", Spot)

@@ -1,5 +1,7 @@
+import gymnasium
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from policyserve.encoding.episodes import Episode
 from policyserve.policy.file import Policy
@@ -12,6 +14,28 @@ from tests.support.training import build, train
 from tests.support.truth import play
 
 BRIEF = {"batch_size": 32, "settle_updates": 100, "settle_steps": 200}
+
+
+class Beside(gymnasium.Env):
+    """Say on which side of the player a coin lies, anywhere in a grid with other coins farther off."""
+
+    observation_space, action_space = spaces.Box(0, 1, (14, 14, 2), bool), spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        rng, self.grid = self.np_random, np.zeros((14, 14, 2), bool)
+        (row, column), self.side = rng.integers(1, 13, 2), rng.integers(4)
+        self.grid[*rng.integers(14, size=(2, 3)), 1] = True
+        self.grid[row - 1 : row + 2, column - 1 : column + 2] = False
+        down, across = ((0, 1), (1, 0), (0, -1), (-1, 0))[self.side]
+        self.grid[row, column, 0] = self.grid[row + down, column + across, 1] = True
+        return self.grid, {}
+
+    def step(self, action):
+        return self.grid, float(action == self.side), True, False, {}
+
+
+gymnasium.register("Beside-v0", Beside)
 
 
 @pytest.mark.parametrize("kwargs", [{"mixed": True}, {"continuous": True, "layout": "grey"}])
