@@ -26,6 +26,7 @@ def test_it_answers_as_it_did_and_its_snapshots_and_weights_train_on(released, t
     with Service(home, *ALL_TEST_ENVIRONMENTS, keep_snapshot_days=36_500) as service:
         for call in json.loads((released / "replies.json").read_text()):
             assert_kept(call["reply"], service.call("POST" if call["body"] else "GET", call["path"], call["body"]))
+        # A resume is refused once the file that defines its environment has changed, so add new ones elsewhere.
         for job in service.get("/v1/jobs")["items"]:
             service.post(f"/v1/jobs/{job['id']}/resume", {"steps": 200})
             resumed = service.wait(job["id"])

@@ -117,6 +117,8 @@ class Hyperparameters(Value):
     """Pass pictures through a convolutional encoder."""
     filters: Annotated[int, Field(ge=1, le=256), Presets(16, paper=32, architecture=True)]
     """The channels of that encoder's first layer. Its other layers grow in proportion."""
+    patterns: Annotated[int, Field(ge=0, le=1024), Presets(0, grid=32, earlier=0, architecture=True)]
+    """How many small patterns that encoder also looks for, wherever in a picture they lie."""
     device: Annotated[str, Field(pattern=DEVICE_PATTERN), Presets("cpu")]
     """Where that encoder runs: `cpu`, `cuda` or `cuda:N`."""
     layer_norm: Annotated[bool, Presets(True, paper=False, architecture=True)]

@@ -45,7 +45,7 @@ class Anywhere(nn.Module):
 
     def __init__(self, channels: int, config: Hyperparameters, rng: np.random.Generator) -> None:
         super().__init__()
-        self.features, self._layer_norm = 2 * config.filters, config.layer_norm
+        self.features, self._layer_norm = config.patterns, config.layer_norm
         self.patterns = nn.Conv2d(channels, self.features, 5, padding=2)
         _initialise(self.patterns, rng)
 
@@ -68,7 +68,7 @@ class Tower(nn.Module):
         self._pooling = max(min(height, width) // _ENOUGH_SIDE, 1)
         height, width = height // self._pooling, width // self._pooling
         _, layers, features = next(design for design in _DESIGNS if min(height, width) >= design[0])
-        self.anywhere = Anywhere(channels, config, rng) if min(height, width) < GRID_SIDE else None
+        self.anywhere = Anywhere(channels, config, rng) if config.patterns else None
         self.convolutions = nn.ModuleList()
         for multiple, kernel, stride in layers:
             outputs = multiple * config.filters
