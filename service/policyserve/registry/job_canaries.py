@@ -2,11 +2,13 @@
 
 import sqlalchemy as sa
 
-from policyserve.registry import aliases, canaries, canary_state, models
+from policyserve.registry import aliases, canaries, canary_state, models, totals
 from policyserve.registry import tables as t
 from policyserve.schema.job_spec import JobCanary
 
 _FIRST_PATIENCE_JOBS = 8
+# As a share of the lead that makes a verdict.
+_SLIGHT_LEAD = 0.5
 
 
 def hold_baseline(connection: sa.Connection, job: int, model: str, terms: JobCanary) -> None:
@@ -49,7 +51,8 @@ def _keeps_its_place(connection: sa.Connection, row: sa.RowMapping) -> str | Non
     """The reason, if it does.
 
     If every job replaced the canary, frequent jobs would leave none the time for a verdict. If none did, a version as
-    good as its baseline would stand in the way for ever. So the patience doubles each time that it runs out.
+    good as its baseline would stand in the way for ever. So the patience doubles each time that it runs out, and it
+    also runs out for a slight lead once the experience has doubled, since the new version has learned from much more.
     """
     evidence = canary_state.evidence_of(row)
     if row["job"] is None:
@@ -62,4 +65,7 @@ def _keeps_its_place(connection: sa.Connection, row: sa.RowMapping) -> str | Non
         return None
     if evidence.interval is None:
         return "has too few episodes to be judged yet"
-    return "is ahead so far, and goes on" if sum(evidence.interval) > 0 else None
+    low, high = evidence.interval
+    has_doubled = 2 * evidence.episodes >= totals.extent(connection, row["model"], None).episodes
+    least_lead = _SLIGHT_LEAD * (high - low) / 2 if has_doubled else 0
+    return "is ahead so far, and goes on" if (low + high) / 2 > least_lead else None

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from policyserve.errors import Conflict
-from policyserve.registry import aliases, canaries, leases, models, versions
+from policyserve.registry import aliases, canaries, experience, leases, models, versions
 from policyserve.registry import tables as t
 from policyserve.schema.job_spec import CanaryTerms
 from policyserve.schema.reports import Estimate
@@ -122,11 +122,20 @@ def test_repeated_jobs_set_the_first_version_and_then_take_turns_as_the_canary(d
     set_lead(database, -0.01)
     assert run_job(database, "worse") == (3, 3, 4)
     assert run_job(database) == (3, 3, 7)
-    set_lead(database, 0.01)
+    set_lead(database, 0.3)
     assert [run_job(database)[2] for _ in range(6)] == [7] * 5 + [13]
     canaries.put(database, "m", "production", 4, CanaryTerms())
     set_lead(database, -0.01)
     assert run_job(database) == (3, 3, 4)
+
+
+@pytest.mark.parametrize(("stored_episodes", "canary"), [(401, 2), (400, 3)])
+def test_a_slight_lead_gives_way_once_the_experience_has_doubled(database, stored_episodes, canary):
+    assert [run_job(database)[2] for _ in range(2)] == [None, 2]
+    set_lead(database, 0.1)
+    episode = experience.NewEpisode("", "", 1, 0, True, None, False, "2026-01-01T00:00:00.000Z", None, None, b"")
+    experience.add(database, models.get(database, "m"), [episode._replace(id=str(n)) for n in range(stored_episodes)])
+    assert run_job(database)[2] == canary
 
 
 def test_a_job_with_a_canary_does_not_serve_its_versions_untried(database):
