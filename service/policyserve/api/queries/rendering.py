@@ -1,6 +1,6 @@
 """Replies to `act` and `quantiles` as JSON text.
 
-Whole arrays are written by one call and then filled in, which is several times quicker than an object for each row.
+Whole arrays are written by one call and then cut up, which is several times quicker than an object for each row.
 """
 
 import functools
@@ -20,13 +20,18 @@ from policyserve.schema.spaces import Array
 
 JSON = ((b"content-type", b"application/json"),)
 
+# A place for its value follows each key. The first also closes the distribution before it.
+_KEYS = (
+    b'},{"action":',
+    b',"supported":true,"quantiles":[',
+    b'"mean":',
+    *(b',"%b":' % name.encode() for name in STATISTICS[2:]),
+)
+_DISTRIBUTION = [piece for key in _KEYS for piece in (key, b"")]
+_UNSUPPORTED = b',"supported":false' + b"".join(b',"%b":null' % name.encode() for name in STATISTICS)
 _FAMILIAR = {True: b"true", False: b"false", None: b"null"}
-_NEXT_RESULT, _NEXT_DISTRIBUTION = b"}]},{", b'},{"action":'
+_NEXT_RESULT = b"}]},{"
 _RESULT = _NEXT_RESULT + b'"action":%b,"familiar":%b,"distributions":[{"action":'
-# What precedes a row of quantiles has places for an opening and the action, and what follows it for the statistics.
-_BEFORE_QUANTILES = b'%b%b,"supported":true,"quantiles":['
-_AFTER_QUANTILES = b",".join(b'"%b":%%b' % name.encode() for name in STATISTICS[1:])
-_PLACES = 2 + len(STATISTICS[1:])
 
 
 def overflow() -> InvalidInput:
@@ -34,15 +39,16 @@ def overflow() -> InvalidInput:
 
 
 def _text(array: Array) -> bytes:
-    """NaN and infinity become null."""
-    return orjson.dumps(np.ascontiguousarray(array), option=orjson.OPT_SERIALIZE_NUMPY)
+    text = orjson.dumps(np.ascontiguousarray(array), option=orjson.OPT_SERIALIZE_NUMPY)
+    # orjson writes NaN and infinity as null.
+    if b"n" in text:
+        raise overflow()
+    return text
 
 
 def listed(array: Array) -> bytes:
     """The items along the first axis, with commas between them and no brackets around them."""
-    if b"n" in (text := _text(array)):
-        raise overflow()
-    return text[1:-1]
+    return _text(array)[1:-1]
 
 
 def _items(array: Array) -> list[bytes]:
@@ -69,26 +75,20 @@ def _results(found: Distributions, labels: dict[bytes, bytes]) -> bytes:
         actions, supported, quantiles, *statistics = (column[found.allowed] for column in columns)
         firsts = [0, *found.allowed.sum(axis=1).cumsum()[:-1].tolist()]
 
-    if not (np.isfinite(quantiles).all() and np.isfinite(statistics).all()):
-        raise overflow()
-    if guesses := not supported.all():
-        quantiles = np.where(supported[:, None], quantiles, np.nan)
-        statistics = [np.where(supported, statistic, np.nan) for statistic in statistics]
-
-    values = [_NEXT_DISTRIBUTION] * (_PLACES * len(actions))
+    width = len(_DISTRIBUTION)
+    pieces = _DISTRIBUTION * len(actions)
+    pieces[1::width] = _actions(actions, labels)
+    # One byte is found far sooner than three. Each row keeps its closing bracket and its comma.
+    rows = _text(quantiles).split(b"[")[2:]
+    pieces[3::width] = [*rows[:-1], rows[-1][:-1] + b","]
+    for index, statistic in enumerate(statistics):
+        pieces[5 + 2 * index :: width] = _items(statistic)
+    for index in np.flatnonzero(~supported).tolist():
+        pieces[index * width + 2 : (index + 1) * width] = [_UNSUPPORTED, *[b""] * (width - 3)]
     familiar = [None] * batch if found.familiar is None else found.familiar.tolist()
     for first, action, known in zip(firsts, _actions(found.action, labels), familiar, strict=True):
-        values[first * _PLACES] = _RESULT % (action, _FAMILIAR[known])
-    values[1::_PLACES] = _actions(actions, labels)
-    for place, statistic in enumerate(statistics, 2):
-        values[place::_PLACES] = _text(statistic)[1:-1].split(b",")
-    # The quantiles' own text is the template: `replace` and `%` find one byte far sooner than `split` does.
-    rows = _text(quantiles)[2:-1].replace(b"[", _AFTER_QUANTILES + _BEFORE_QUANTILES)
-    text = b"".join([_BEFORE_QUANTILES, rows, b",", _AFTER_QUANTILES]) % tuple(values)
-    if guesses:
-        nulls = _text(np.full(quantiles.shape[1], np.nan))
-        return text.replace(b'true,"quantiles":' + nulls, b'false,"quantiles":null')
-    return text
+        pieces[first * width] = _RESULT % (action, _FAMILIAR[known])
+    return b"".join(pieces)
 
 
 @functools.lru_cache(maxsize=256)
