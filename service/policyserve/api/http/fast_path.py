@@ -73,7 +73,7 @@ class FastPath:
         if route == _DECISIONS:
             return False
         try:
-            if (served := self._policies.peek(reference)) is None or len(body) > self._most_at_once(route, served):
+            if (served := self._policies.peek(reference)) is None or not self._is_brief(route, served, len(body)):
                 return False
             answer = self._queries.read(route, served, body, headers)
         except Exception:
@@ -101,12 +101,12 @@ class FastPath:
         self._batcher.add(loop, served.policy, query, answer.predicts, conclude)
         return True
 
-    def _most_at_once(self, route: str, served: Served) -> int:
+    def _is_brief(self, route: str, served: Served, size: int) -> bool:
         """A lone picture skips its thread, which would take as long again. Several would add up to a long wait."""
         if not served.is_heavy:
-            return _MOST_BYTES_AT_ONCE
+            return size <= _MOST_BYTES_AT_ONCE
         is_alone = self._batcher.is_empty and not self._queries.turns_in_thread
-        return _MOST_BYTES_OF_A_PICTURE if is_alone and served.acts_briefly and route != "quantiles" else -1
+        return is_alone and served.acts_briefly and route != "quantiles" and size <= _MOST_BYTES_OF_A_PICTURE
 
     async def answer_later(self, target: Target, body: bytes, started: float, write: Callable[[bytes], None]) -> None:
         path, (route, reference), headers = target
