@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from PIL import Image
 
+from policyserve.api.queries.policy_cache import Served
+from policyserve.policy.file import Policy
 from tests.support.encoder_environments import Spot
 from tests.support.service import QUICK
 from tests.support.wire import read_reply, request
@@ -70,3 +72,10 @@ def test_a_picture_gets_the_same_action_alone_in_a_batch_and_in_a_crowd(service,
     with ThreadPoolExecutor(8) as crowd:
         crowded = list(crowd.map(action, files))
     assert list(map(action, files)) == crowded == service.post(path, {"observations": files})["actions"]
+
+
+def test_an_imported_policy_never_skips_its_thread(service, path):
+    served = Served("spot", 1, Policy(service.http.get("/v1/models/spot/versions/best/policy.onnx").content))
+    assert served.acts_briefly
+    served.policy.metadata = served.policy.metadata.model_copy(update={"imported": True})
+    assert not served.acts_briefly

@@ -41,8 +41,10 @@ class Served:
     @property
     def acts_briefly(self) -> bool:
         """Whether one picture's action takes no longer than a turn of a large query, which is under a millisecond."""
-        history = self.policy.history
-        return self.policy.size <= _BRIEF_FILE_BYTES and history.width + history.size <= _BRIEF_VALUES
+        policy = self.policy
+        # An imported graph may be deep, so its size says little of its time.
+        is_small = policy.size <= _BRIEF_FILE_BYTES and not policy.metadata.imported
+        return is_small and policy.history.width + policy.history.size <= _BRIEF_VALUES
 
     def relabel(self, labels: Labels) -> None:
         if labels != self._model_labels:
