@@ -115,6 +115,11 @@ def set_lead(database, difference):
         connection.execute(t.canaries.update().filter_by(state="running").values(moments))
 
 
+def store_episodes(database, count):
+    episode = experience.NewEpisode("", "", 1, 0, True, None, False, "2026-01-01T00:00:00.000Z", None, None, b"")
+    experience.add(database, models.get(database, "m"), [episode._replace(id=str(n)) for n in range(count)])
+
+
 def test_repeated_jobs_set_the_first_version_and_then_take_turns_as_the_canary(database):
     assert run_job(database, "worse") == run_job(database, promote="never") == (None, None, None)
     assert run_job(database) == (None, 3, None)
@@ -122,19 +127,19 @@ def test_repeated_jobs_set_the_first_version_and_then_take_turns_as_the_canary(d
     set_lead(database, -0.01)
     assert run_job(database, "worse") == (3, 3, 4)
     assert run_job(database) == (3, 3, 7)
-    set_lead(database, 0.3)
+    store_episodes(database, 401)
+    set_lead(database, 0.01)
     assert [run_job(database)[2] for _ in range(6)] == [7] * 5 + [13]
     canaries.put(database, "m", "production", 4, CanaryTerms())
     set_lead(database, -0.01)
     assert run_job(database) == (3, 3, 4)
 
 
-@pytest.mark.parametrize(("stored_episodes", "canary"), [(401, 2), (400, 3)])
-def test_a_slight_lead_gives_way_once_the_experience_has_doubled(database, stored_episodes, canary):
+@pytest.mark.parametrize(("lead", "stored_episodes", "canary"), [(0.1, 401, 2), (0.1, 400, 3), (0.3, 400, 2)])
+def test_a_slight_lead_gives_way_once_the_experience_has_doubled(database, lead, stored_episodes, canary):
     assert [run_job(database)[2] for _ in range(2)] == [None, 2]
-    set_lead(database, 0.1)
-    episode = experience.NewEpisode("", "", 1, 0, True, None, False, "2026-01-01T00:00:00.000Z", None, None, b"")
-    experience.add(database, models.get(database, "m"), [episode._replace(id=str(n)) for n in range(stored_episodes)])
+    set_lead(database, lead)
+    store_episodes(database, stored_episodes)
     assert run_job(database)[2] == canary
 
 
