@@ -86,14 +86,15 @@ def test_a_canary_is_started_gathers_evidence_and_is_promoted(page, service, cut
     assert column(page, "Alias history", "Reason")[0] == "By hand."
 
 
-def test_only_the_canary_that_was_named_is_ended(page, service, cut_job, copy_model):
+def test_only_the_canary_that_was_named_is_ended(page, service, cut_job, copy_model, refusals):
+    refusals.add(409)
     model = copy_model(cut_job["model"], {}, {}, {})
     service.call("PUT", canary_path(model), {"version": 1})
     page.goto(f"/#/models/{model}")
     press(page, "End canary")
     service.call("PUT", canary_path(model), {"version": 2})
     press(page.get_by_role("dialog"), "End")
-    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("A canary of v2 has taken its place")
+    expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("canary of version 2 has taken its place")
     assert service.get(canary_path(model))["state"] == "running"
 
     confirm(page, "Cancel")

@@ -103,9 +103,15 @@ def all_running(connection: sa.Connection) -> list[Canary]:
     return [canary_state.view(row) for row in rows]
 
 
-def stop(database: Database, model: str, alias: str) -> None:
+def stop(database: Database, model: str, alias: str, only: int | None = None) -> None:
+    """Given the id of the `only` canary to end, it refuses if that one has been replaced or promoted."""
     with database.write(essential=True) as connection:
-        if (row := _require(connection, model, alias))["state"] == "running":
+        row = _require(connection, model, alias)
+        if only not in (None, row["id"]):
+            raise Conflict(f"a canary of version {row['version']} has taken its place, and was not ended")
+        if only and row["state"] == "promoted":
+            raise Conflict(f"version {row['version']} has been promoted meanwhile: roll back to undo that")
+        if row["state"] == "running":
             canary_state.end(connection, row, "stopped", "It was ended by hand.")
 
 

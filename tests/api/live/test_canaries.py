@@ -62,6 +62,17 @@ def test_a_worse_canary_ends_by_itself_and_a_better_one_waits_to_be_promoted(dat
     assert (start(database, 3).state, models.get(database, "shop").serving_version) == ("promoted", 3)
 
 
+def test_ending_one_named_canary_is_refused_once_it_was_replaced_or_promoted(database):
+    declare_with_versions(database, "shop", [0, 1, 2])
+    first, second = start(database, 2), start(database, 3)
+    with pytest.raises(Conflict, match="version 3 has taken its place"):
+        canaries.stop(database, "shop", "production", first.id)
+    assert newest(database).state == "running"
+    aliases.point(database, "shop", "production", 3)
+    with pytest.raises(Conflict, match="version 3 has been promoted"):
+        canaries.stop(database, "shop", "production", second.id)
+
+
 def test_another_share_starts_afresh_and_a_move_of_the_alias_stops_the_canary(database, replica):
     declare_with_versions(database, "shop", [0, 1, 2])
     with pytest.raises(Conflict, match="already"):

@@ -1,5 +1,9 @@
 """Trying a version on a share of an alias's episodes."""
 
+from typing import Annotated
+
+from fastapi import Query
+
 from policyserve.api.routes import parameters
 from policyserve.api.routes.parameters import AliasName, Cursor, Limit, ModelName
 from policyserve.api.service import ServiceDependency
@@ -8,6 +12,7 @@ from policyserve.schema.canaries import Canary, CanaryRequest
 from policyserve.schema.responses import Page
 
 router = parameters.router("/v1/models/{name}", "canaries")
+CanaryId = Annotated[int | None, Query(ge=1, description="Gives a 409 if this canary has been replaced or promoted")]
 
 
 @router.put("/aliases/{alias}/canary")
@@ -29,9 +34,9 @@ def get_canary(name: ModelName, alias: AliasName, service: ServiceDependency) ->
 
 
 @router.delete("/aliases/{alias}/canary", status_code=204)
-def stop_canary(name: ModelName, alias: AliasName, service: ServiceDependency) -> None:
+def stop_canary(name: ModelName, alias: AliasName, service: ServiceDependency, id: CanaryId = None) -> None:
     """Episodes that have begun stay with their version. Safe to repeat."""
-    canaries.stop(service.database, name, alias)
+    canaries.stop(service.database, name, alias, id)
     service.follow_own_change()
 
 

@@ -1,6 +1,6 @@
 // Starting and ending a canary. Both change what live clients get, so both ask first.
 
-import { canaryPath, get, Refusal, send } from "../common/api.js";
+import { canaryPath, send } from "../common/api.js";
 import { confirmFirst } from "../common/dialogs.js";
 import { button, h } from "../common/dom.js";
 import { valueOf } from "../common/forms.js";
@@ -42,13 +42,7 @@ export function startCanaryButton(model, versionCount, onDone) {
 }
 
 export function endCanaryButton({ id, model, alias, version, baseline_version: baseline }, onDone) {
-  const path = canaryPath(model, alias);
-  async function action() {
-    const now = await get(path);
-    if (now.id !== id) throw new Refusal(`A canary of v${now.version} has taken its place, and was not ended.`);
-    if (now.state === "promoted") throw new Refusal(`v${version} has been promoted meanwhile. Roll back to undo that.`);
-    await send("DELETE", path);
-  }
+  const action = () => send("DELETE", `${canaryPath(model, alias)}?id=${id}`);
   return button("End canary", () =>
     confirmFirst(
       { title: `End the canary of v${version}?`, submit: "End", action, onDone },
