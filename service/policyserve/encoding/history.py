@@ -46,15 +46,12 @@ class History:
         memory = np.concatenate([*newest, stacked[:, self.width :]], axis=1, dtype=self.dtype, casting="unsafe")
         return memory[:, : self.size]
 
-    def gather(self, now: Array, rows: Array, encoded_actions: Array, earlier: Array) -> Array:
-        """Stacked rows. `earlier` is (batch, slots), with indices into the two arrays before it, or -1 for none."""
+    def gather(self, now: Array, earlier_rows: Array, encoded_actions: Array, earlier: Array) -> Array:
+        """Stacked rows. `earlier` is (batch, slots): the steps of those rows in `encoded_actions`, or -1 for none."""
         stacked = np.empty((len(now), self.width + self.size), np.promote_types(now.dtype, self.dtype))
         stacked[:, : self.width], slots = now, self.by_slot(stacked)
-        slots[..., : self.width], slots[..., self.width : -1], slots[..., -1] = (
-            rows[earlier],
-            encoded_actions[earlier],
-            1,
-        )
+        slots[..., : self.width], slots[..., self.width : -1] = earlier_rows, encoded_actions[earlier]
+        slots[..., -1] = 1
         slots[earlier < 0] = 0
         return stacked
 
@@ -64,7 +61,7 @@ class History:
         if not self.slots:
             return rows[steps]
         earlier = np.maximum(np.arange(len(rows))[steps, None] - np.arange(1, self.slots + 1), -1)
-        return self.gather(rows[steps], rows, self.actions.encode(episode.actions), earlier)
+        return self.gather(rows[steps], rows[earlier], self.actions.encode(episode.actions), earlier)
 
     def to_texts(self, memory: Array) -> list[str]:
         return [base64.b64encode(row.tobytes()).decode() for row in memory.astype(self.dtype.newbyteorder("<"))]

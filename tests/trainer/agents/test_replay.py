@@ -3,9 +3,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from policyserve.encoding.actions import action_codec
+from policyserve.encoding.episodes import Episode
+from policyserve.encoding.history import History
 from policyserve.encoding.observations import ObservationCodec
 from policyserve.schema.spaces import Box, Discrete, Tuple
 from policyserve_trainer.agents.replay import CUT, EXPLORED, TERMINATED, TIMED_OUT, Replay
+from policyserve_trainer.agents.row_format import RowFormat, row_format
 from policyserve_trainer.training import archive
 
 ENDINGS = (CUT, TERMINATED, TIMED_OUT)
@@ -13,7 +17,7 @@ STEPS = st.lists(st.tuples(st.integers(-5, 5), st.sampled_from([0, 0, 0, EXPLORE
 
 
 def empty(capacity):
-    return Replay(capacity, 1, np.dtype(np.float32), 1, 0)
+    return Replay(capacity, RowFormat(1, np.float32), 1, 0)
 
 
 def after(index, flags):
@@ -87,6 +91,25 @@ def test_observations_are_kept_in_the_smallest_type_that_holds_them():
     assert dtype(Box(shape=[2], dtype="uint8"), Discrete(n=256)) == np.uint8
     assert dtype(Box(shape=[2]), Discrete(n=3, start=-1)) == np.float32
     assert dtype(Box(shape=[2]), Discrete(n=3, start=2**30)) == np.float64
+
+
+@pytest.mark.parametrize("history", [1, 3])
+def test_a_picture_beside_other_numbers_keeps_its_bytes_and_they_keep_their_digits(history):
+    parts = [Box(shape=[2], dtype="float64"), Discrete(n=3, start=-1), Box(shape=[16, 16], dtype="uint8")]
+    codec, rng = ObservationCodec(Tuple(spaces=parts)), np.random.default_rng(0)
+    rows = np.hstack([1e9 + rng.random((6, 2)), rng.integers(256, size=(6, 256)), rng.integers(-1, 2, (6, 1))])
+    episode, steps = Episode(rows, rng.integers(2, size=5), np.zeros(5), False), np.arange(5)
+    stacker = History(codec, action_codec(Discrete(n=2)), history)
+    whole, by_step, copied = (Replay(5, row_format(codec, codec.pictures), 1, 0, stacker) for _ in range(3))
+    whole.add_episode(rows, episode.actions[:, None], episode.rewards, None, False)
+    for step in steps:
+        by_step.add(rows[step], episode.actions[step], 0, rows[step + 1], None, CUT * (step == 4))
+    copied.add_newest(by_step, 5)
+    for replay in (whole, by_step, copied):
+        assert replay.observations[0].nbytes == 2 * 8 + 256 + 8
+        assert np.array_equal(replay.observed(steps), stacker.along(episode, steps))
+        assert np.array_equal(replay.next_observations(steps), stacker.along(episode, steps + 1))
+        assert np.array_equal(replay.values("observation.0", slice(2)), rows[:5, :2])
 
 
 def test_an_array_that_is_not_contiguous_survives_an_archive():

@@ -9,6 +9,7 @@ from policyserve.policy.file import Checkpoint, Policy
 from policyserve.schema.spaces import Box, Discrete
 from policyserve_trainer.agents.coverage import Coverage
 from policyserve_trainer.agents.replay import Replay
+from policyserve_trainer.agents.row_format import RowFormat
 from policyserve_trainer.training import loop
 from policyserve_trainer.training.build import Log
 from policyserve_trainer.training.events import Progress
@@ -26,7 +27,7 @@ from tests.support.training import build, train
     ],
 )
 def test_returns_are_bounded_by_the_rewards_and_a_fixed_horizon(lengths, terminated, gamma, expected):
-    replay = Replay(100, 1, np.dtype(np.float32), 1, 0)
+    replay = Replay(100, RowFormat(1, np.float32), 1, 0)
     for index, length in enumerate(lengths):
         rewards = np.full(length, 2.0 if index % 2 else -1.0)
         replay.add_episode(np.zeros((length + 1, 1)), np.zeros((length, 1)), rewards, None, terminated)

@@ -21,6 +21,7 @@ from policyserve_trainer.agents.export import export
 from policyserve_trainer.agents.familiarity import Familiarity
 from policyserve_trainer.agents.qrdqn import QrDqn
 from policyserve_trainer.agents.replay import Replay
+from policyserve_trainer.agents.row_format import RowFormat, row_format
 from policyserve_trainer.agents.support import Support
 from policyserve_trainer.networks.convolution import Convolutional
 from policyserve_trainer.networks.encoders import Encoder, Normaliser
@@ -77,11 +78,14 @@ class Factory:
             load_weights(agent, weights)
         return agent
 
+    @cached_property
+    def rows(self) -> RowFormat:
+        return row_format(self.observations, self.pictures)
+
     def replay(self, capacity: int) -> Replay:
-        rows = self.observations.width, self.observations.row_dtype
         if isinstance(self.actions, Choices):
-            return Replay(capacity, *rows, 1, self.actions.count * self.has_masks, self.history)
-        return Replay(capacity, *rows, self.actions.leaf.size, 0, self.history)
+            return Replay(capacity, self.rows, 1, self.actions.count * self.has_masks, self.history)
+        return Replay(capacity, self.rows, self.actions.leaf.size, 0, self.history)
 
     def store(self, episode: Episode, replay: Replay) -> None:
         masks = episode.masks if self.has_masks else None

@@ -31,7 +31,7 @@ class Familiarity(NamedTuple):
         count = _SAMPLED_PICTURES if encoder.learns else _SAMPLED_STEPS
         steps, seen = np.random.default_rng(0).integers(replay.size, size=count), {}
         for leaf in codec.leaves:
-            values = replay.observations[: replay.size, codec.columns[leaf.name]]
+            values = replay.values(leaf.name, codec.columns[leaf.name])
             if leaf.categorical:
                 seen[leaf.name] = [np.unique(column).astype(np.int64) for column in values.T]
             elif not (leaf.picture and encoder.learns):

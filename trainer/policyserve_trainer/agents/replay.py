@@ -8,6 +8,7 @@ import numpy as np
 
 from policyserve.encoding.history import History
 from policyserve.schema.spaces import Array
+from policyserve_trainer.agents.row_format import RowFormat
 from policyserve_trainer.kernel import kernel
 from policyserve_trainer.state import State, Stateful
 
@@ -46,16 +47,10 @@ class Replay(Stateful):
     persistent = ("head", "cut_episodes")
 
     def __init__(
-        self,
-        capacity: int,
-        width: int,
-        dtype: np.dtype[Any],
-        action_width: int,
-        mask_width: int,
-        history: History | None = None,
+        self, capacity: int, rows: RowFormat, action_width: int, mask_width: int, history: History | None = None
     ) -> None:
-        self._history = history if history and history.slots else None
-        self.observations = np.zeros((2 * capacity, width), dtype)
+        self._format, self._history = rows, history if history and history.slots else None
+        self.observations = np.zeros((2 * capacity, rows.width), rows.dtype)
         self.next_rows = np.zeros(capacity, np.uint32)
         self.actions = np.zeros((capacity, action_width), np.float32)
         self.rewards = np.zeros(capacity)
@@ -68,7 +63,7 @@ class Replay(Stateful):
     def add(
         self, observation: Array, action: Array, reward: float, following: Array, next_mask: Array | None, flags: int
     ) -> None:
-        at = self.head
+        at, observation = self.head, self._format.pack(observation)
         if self.size and not self.flags[at - 1] & LAST:
             self.next_rows[at - 1] = at
         self.observations[at], self.actions[at], self.rewards[at], self.flags[at] = observation, action, reward, flags
@@ -78,7 +73,7 @@ class Replay(Stateful):
         # What follows a termination has no weight, so any row will do.
         self.next_rows[at] = row = at if flags & TERMINATED else self.capacity + self.cut_episodes % self.capacity
         if row != at:
-            self.observations[row] = following
+            self.observations[row] = self._format.pack(following)
             self.cut_episodes += bool(flags & LAST)
 
     def cut(self) -> None:
@@ -88,7 +83,7 @@ class Replay(Stateful):
 
     def add_episode(self, rows: Array, actions: Array, rewards: Array, masks: Array | None, terminated: bool) -> None:
         """Add T steps at once, from T + 1 rows and masks. They must fit before the end of the ring."""
-        flags = np.zeros(len(rewards), np.uint8)
+        flags, rows = np.zeros(len(rewards), np.uint8), self._format.pack(rows)
         flags[-1] = TERMINATED if terminated else CUT
         self._extend(rows[:-1], actions, rewards, True if masks is None else masks[1:], flags, rows[1:])
 
@@ -115,6 +110,10 @@ class Replay(Stateful):
         self.observations[spare] = following[cut]
         self.head, self.size, self.cut_episodes = at.stop % self.capacity, at.stop, self.cut_episodes + len(cut)
 
+    def values(self, name: str, columns: slice) -> Array:
+        """Of one leaf of the observation, at every step."""
+        return self._format.values(self.observations[: self.size], name, columns)
+
     def observed(self, steps: Array) -> Array:
         """What the policy saw at these steps."""
         return self._stacked(self.observations.take(steps, 0), steps, before=True)
@@ -122,23 +121,24 @@ class Replay(Stateful):
     def next_observations(self, steps: Array) -> Array:
         return self._stacked(self.observations.take(self.next_rows.take(steps), 0), steps, before=False)
 
-    def _stacked(self, rows: Array, steps: Array, before: bool) -> Array:
+    def _stacked(self, packed: Array, steps: Array, before: bool) -> Array:
         """The memory holds the steps before these, or else these too."""
+        rows = self._format.unpack(packed)
         if self._history is None:
             return rows
         oldest = self.head if self.size == self.capacity else 0
         earlier = _back_from(self.flags, oldest, steps, self._history.slots + before)[:, int(before) :]
-        return self._history.gather(rows, self.observations, self.actions, earlier)
+        return self._history.gather(rows, self._format.unpack(self.observations[earlier]), self.actions, earlier)
 
     def encoded(self, encode: Callable[[Array], Array]) -> "Replay":
         """The same steps, with features in place of what the policy saw. Everything else is shared, not copied."""
         view, steps = copy.copy(self), np.arange(self.size)
-        view.observations = np.zeros((2 * self.capacity, encode(self.observed(steps[:1])).shape[1]), np.float32)
+        view._format, view._history = RowFormat(encode(self.observed(steps[:1])).shape[1], np.float32), None
+        view.observations = np.zeros((2 * self.capacity, view._format.width), view._format.dtype)
         for part in np.split(steps, range(_ENCODED_AT_ONCE, self.size, _ENCODED_AT_ONCE)):
             view.observations[part] = encode(self.observed(part))
             if len(cut := part[self.next_rows[part] >= self.capacity]):
                 view.observations[self.next_rows[cut]] = encode(self.next_observations(cut))
-        view._history = None
         return view
 
     def sample(self, rng: np.random.Generator, count: int, n_step: int, gamma: float) -> Batch:

@@ -27,7 +27,7 @@ def require_memory(factory: Factory, steps: int, logged_episodes: int, available
         min(pixels, _MOST_UNPOOLED) * _BYTES_PER_PIXEL + 40 * pixels * config.batch_size
     )
     others = 8 * actions.leaf.size + heads * (factory.has_masks or logged_episodes > 0) + 13
-    step = observations.row_dtype.itemsize * observations.width + others
+    step = factory.rows.dtype.itemsize * factory.rows.width + others
     if logged_episodes:
         as_read = (steps + logged_episodes) * (
             observations.working_dtype.itemsize * observations.width + others
