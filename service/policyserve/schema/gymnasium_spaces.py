@@ -1,5 +1,6 @@
 """Gymnasium's spaces as plain data, and what to do about those that a network cannot take."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,11 @@ def _parts(space: Any) -> dict[Any, Any]:
 
 def describe_space(space: Any, name: str) -> spaces.Space:
     parts = {key: describe_space(part, f"{name}.{key}") for key, part in _parts(space).items()}
+    if math.prod(getattr(space, "shape", None) or ()) > spaces.MOST_VALUES:
+        raise InvalidInput(
+            f"{name} has the shape {list(space.shape)}, and the limit is {spaces.MOST_VALUES:,} values: "
+            "make a picture smaller, as gymnasium.wrappers.ResizeObservation does"
+        )
     match _kind(space):
         case "Box":
             dtype: Any = np.dtype(space.dtype).name

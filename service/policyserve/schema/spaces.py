@@ -63,7 +63,7 @@ def _check_labels(space: "Box | Discrete | MultiDiscrete | MultiBinary") -> None
 def _grid(name: str, value: Any, shape: list[int] | None = None) -> Array:
     """Read nested lists of numbers as float64, with NaN for each null."""
     if shape is not None and math.prod(shape) > MOST_VALUES:
-        raise ValueError(f"shape {shape} holds too many values")
+        raise ValueError(f"shape {shape} holds more than the limit of {MOST_VALUES:,} values")
     try:
         array = np.array(value, dtype=np.float64)
         array = array if shape is None else np.broadcast_to(array, shape)
