@@ -13,6 +13,22 @@ from tests.support.service import eventually
 SPACES = {"type": "box", "shape": [1]}, {"type": "discrete", "n": 3}
 
 
+def test_pictures_too_large_to_send_as_lists_are_decided_on_and_stored_whole(service, client):
+    screen = gymnasium.spaces.Box(0, 255, (400, 400, 3), np.uint8)
+    client.declare("cameras", gymnasium.spaces.Dict(left=screen, right=screen), SPACES[1])
+    pixels = np.full(screen.shape, 200, np.uint8)
+    pixels[3, 5] = 1, 2, 3
+    decision = client.decide("cameras", {"left": pixels, "right": pixels[::-1]}, explore=1)
+    service.close_decisions("cameras")
+    stored = service.get(f"/v1/models/cameras/experience/episodes/{decision.id}")["observations"][0]
+    assert np.array_equal(stored["left"], pixels) and np.array_equal(stored["right"], pixels[::-1])
+
+
+def test_a_picture_past_the_limit_is_refused_with_the_wrapper_that_mends_it(client):
+    with pytest.raises(InvalidInput, match=r"\[720, 1280, 3\], and the limit is 1,000,000 .*ResizeObservation"):
+        client.declare("wide", gymnasium.spaces.Box(0, 255, (720, 1280, 3), np.uint8), SPACES[1])
+
+
 def test_decisions_and_their_outcomes_become_an_episode(service, client):
     assert client.declare("decided", *SPACES, default_reward=-1).default_reward == -1
     options = {"episode": "visit", "explore": 1, "action_mask": np.array([0, 1, 1], bool), "idempotency_key": "k"}

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from policyserve.client.jobs import JobHandle
 from policyserve.client.outcomes import post_outcomes
+from policyserve.client.pictures import PictureWriter, may_hold_picture
 from policyserve.client.policies import RemotePolicy
 from policyserve.client.recorder import Recorder
 from policyserve.client.tables.columns import Columns, is_table, listed
@@ -52,6 +53,7 @@ class Client:
     def __init__(self, url: str | None = None, token: str | None = None, timeout: float = 60) -> None:
         self._transport = Transport(url, token, timeout)
         self._call = self._transport.call
+        self._picture_writers: dict[str, PictureWriter] = {}
 
     def close(self) -> None:
         self._transport.close()
@@ -173,7 +175,7 @@ class Client:
         step, and then that of the last decision.
         """
         body = _given(
-            observation=observation,
+            observation=self._with_pngs(reference, observation),
             episode=episode,
             explore=explore,
             action_mask=action_mask,
@@ -186,6 +188,14 @@ class Client:
         path = f"/v1/models/{segment(reference)}/decisions"
         headers = {} if idempotency_key is None else {"idempotency-key": idempotency_key.encode()}
         return Decision.model_validate_json(self._transport.send("POST", path, to_json(body), headers=headers).content)
+
+    def _with_pngs(self, reference: str, observation: Any) -> Any:
+        """The model's space is asked for once, and only where an observation may hold a picture."""
+        if not may_hold_picture(observation):
+            return observation
+        if reference not in self._picture_writers:
+            self._picture_writers[reference] = self.policy(reference).pictures
+        return self._picture_writers[reference].written(observation)
 
     def post_outcome(self, name: str, decision: str, reward: float | None = None, terminated: bool = False) -> Recorded:
         """Raises NotFound for an unknown decision, and Conflict if its window has ended."""

@@ -7,6 +7,12 @@ import numpy as np
 from policyserve.encoding.observations import Leaf, ObservationCodec
 
 
+def may_hold_picture(value: Any) -> bool:
+    if isinstance(value, dict | tuple):
+        return any(map(may_hold_picture, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, np.ndarray) and value.dtype == np.uint8 and value.ndim > 1
+
+
 class PictureWriter:
     def __init__(self, observations: ObservationCodec) -> None:
         self.leaves = [leaf for leaf in observations.leaves if leaf.picture and leaf.picture.fits_a_file]
