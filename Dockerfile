@@ -1,5 +1,5 @@
 # The last target is the whole service. `--target serving` is an API replica, without torch.
-FROM python:3.11-slim AS serving-build
+FROM python:3.14-slim AS serving-build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/policyserve
@@ -14,7 +14,7 @@ ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ARG EXTRAS=postgres,s3
 RUN pip install --no-deps --index-url "$TORCH_INDEX" torch && pip install ".[$EXTRAS]"
 
-FROM python:3.11-slim AS runtime
+FROM python:3.14-slim AS runtime
 RUN useradd --create-home --uid 10001 policyserve && install -d -o policyserve -m 700 /data
 USER policyserve
 ENV PATH=/opt/policyserve/bin:$PATH POLICYSERVE_HOME=/data POLICYSERVE_HOST=0.0.0.0 POLICYSERVE_PORT=8000

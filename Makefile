@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
@@ -38,8 +38,10 @@ bench: .venv/bench.installed
 	PYTHON=$(PYTHON) benchmarks/peers/install.sh
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
 
+# Each build of torch names the CUDA libraries that it needs.
 pins: .venv/bench.installed
-	$(BIN)/pip list --format freeze --exclude policyserve --exclude pip | sed 's/+cpu$$//' > constraints.txt
+	$(BIN)/pip list --format freeze --exclude policyserve --exclude pip \
+		| sed -E 's/\+(cpu|cu[0-9]+)$$//; /^(nvidia|cuda|triton=)/d' > constraints.txt
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

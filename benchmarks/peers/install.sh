@@ -8,7 +8,10 @@ for name in "$@"; do
     requirements="requirements-$name.txt"
     environment="../../.venv-peers/$name"
     [ -f "$requirements" ] || { echo "there is no $requirements" >&2; exit 2; }
-    [ -x "$environment/bin/pip" ] || "${PYTHON:-python3}" -m venv "$environment"
+    python=${PYTHON:-python$(cat ../../.python-version)}
+    # MLServer runs on no Python after 3.12.
+    [ "$name" != mlserver ] || python=${MLSERVER_PYTHON:-python3.12}
+    [ -x "$environment/bin/pip" ] || "$python" -m venv "$environment"
     # First and alone, so that no peer's looser range makes pip fetch another build of it.
     if torch=$(grep '^torch==' "$requirements"); then
         "$environment/bin/pip" install --quiet "$torch"

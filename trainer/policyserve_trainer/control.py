@@ -6,9 +6,9 @@ import mmap
 import os
 import time
 from collections.abc import Callable
-from typing import Self, TypeAlias
+from typing import Self
 
-CheckIn: TypeAlias = Callable[[], None]
+type CheckIn = Callable[[], None]
 """Called between steps of long work. It shows that the job is alive, and may raise to abandon the work."""
 _TURN_SECONDS = 0.0003
 

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import ParamSpec, TypeVar, cast
+from typing import cast
 
 import numba
 
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 
-
-def kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def kernel[**Arguments, Result](function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     # Reordering sums lets them vectorise. Full fastmath would also assume away the NaN that a job must notice.
     compile_with = partial(numba.njit, function, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
     try:
@@ -18,4 +15,4 @@ def kernel(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
     except RuntimeError:
         # Numba has found no folder that it may write to, as under a read-only root, so each start compiles.
         compiled = compile_with(cache=False)
-    return cast(Callable[_Arguments, _Result], compiled)
+    return cast(Callable[Arguments, Result], compiled)

@@ -1,10 +1,10 @@
 """Giving and restoring the state of a part, as named arrays and JSON values."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-State: TypeAlias = dict[str, Any]
+type State = dict[str, Any]
 
 
 def within(state: State, name: str) -> State:

@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 import orjson
@@ -27,8 +27,8 @@ _NO_VERSION = ("", "")
 # Past this many versions, one that nobody has queried for this long loses its series.
 _MOST_VERSIONS, _IDLE_SECONDS = 200, 3600
 
-_Key: TypeAlias = tuple[str, tuple[str, str], int]
-_Versions: TypeAlias = set[tuple[str, int]]
+type _Key = tuple[str, tuple[str, str], int]
+type _Versions = set[tuple[str, int]]
 
 
 class Disk(NamedTuple):

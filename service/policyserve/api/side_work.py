@@ -7,12 +7,10 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from typing import Any, TypeVar
+from typing import Any
 
 from policyserve.errors import Unavailable
 from policyserve.runtime.processes import die_with_parent
-
-_Result = TypeVar("_Result")
 
 
 def _enter(parent: int, niceness: int) -> None:
@@ -27,11 +25,11 @@ class SideWork:
         self._processes, self._niceness = processes, niceness
         self._pool: ProcessPoolExecutor | None = None
 
-    async def run(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+    async def run[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         with self._living_pool() as pool:
             return await asyncio.wrap_future(pool.submit(function, *arguments))
 
-    def call(self, function: Callable[..., _Result], *arguments: Any) -> _Result:
+    def call[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         """For a thread, which waits."""
         with self._living_pool() as pool:
             return pool.submit(function, *arguments).result()

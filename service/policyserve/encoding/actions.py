@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import replace
-from typing import Final, TypeAlias
+from typing import Final
 
 import numpy as np
 
@@ -73,7 +73,7 @@ class Ranges:
         return (np.rint(actions) if self.whole else actions).astype(self.leaf.dtype).reshape(-1, *self.leaf.shape)
 
 
-ActionCodec: TypeAlias = Choices | Ranges
+type ActionCodec = Choices | Ranges
 
 
 def action_codec(space: Space) -> ActionCodec:

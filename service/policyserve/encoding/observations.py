@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import orjson
@@ -16,9 +16,9 @@ from policyserve.errors import InvalidInput, TooLarge, brief
 from policyserve.schema.labels import listing
 from policyserve.schema.spaces import FLOAT32_MAX, Array, Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
-Feeds: TypeAlias = dict[str, Array]
+type Feeds = dict[str, Array]
 """A batch as the policy file takes it: one array for each input, with the batch on the first axis."""
-Place: TypeAlias = Callable[[int], str]
+type Place = Callable[[int], str]
 """Names the field that item i of a batch came from. It is called only to word an error."""
 
 _NUMBERS = frozenset((float, int))

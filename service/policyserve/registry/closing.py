@@ -5,7 +5,7 @@ another process has done so first.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -15,7 +15,7 @@ from policyserve.registry.database import Database, execute_plain, in_parts
 from policyserve.registry.experience import NewEpisode
 from policyserve.registry.ledgers import Ledger
 
-_Row: TypeAlias = sa.Row[Any, *tuple[Any, ...]]
+type _Row = sa.Row[Any, *tuple[Any, ...]]
 _CLAIM_SECONDS = 2
 _LONGEST_NAME = 170
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 from filelock import FileLock
@@ -19,7 +19,6 @@ from policyserve.schema.responses import Page
 if TYPE_CHECKING:
     from alembic.config import Config
 
-_Item = TypeVar("_Item")
 
 BUSY_SECONDS = 3
 RESERVE_BYTES = 4 * 2**20
@@ -264,20 +263,20 @@ def marks(count: int) -> str:
     return ", ".join("?" * count)
 
 
-def in_parts(items: Sequence[_Item], size: int = 5000) -> Iterator[Sequence[_Item]]:
+def in_parts[Item](items: Sequence[Item], size: int = 5000) -> Iterator[Sequence[Item]]:
     """A statement takes a limited number of parameters."""
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def paged(
+def paged[Item](
     connection: sa.Connection,
     query: sa.Select[Any, *tuple[Any, ...]],
     key: sa.ColumnElement[Any],
     cursor: int | str | None,
     limit: int,
-    view: Callable[[sa.RowMapping], _Item],
+    view: Callable[[sa.RowMapping], Item],
     descending: bool = False,
-) -> Page[_Item]:
+) -> Page[Item]:
     """One page by an indexed key, so that the last page costs what the first does."""
     if cursor is not None:
         query = query.where(key < cursor if descending else key > cursor)

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -67,7 +67,7 @@ class Redo(NamedTuple):
     version: int | None
 
 
-Result: TypeAlias = Made | Redo | PolicyServeError
+type Result = Made | Redo | PolicyServeError
 
 
 class _Position(NamedTuple):

@@ -1,6 +1,6 @@
 """Canaries: a share of an alias's episodes goes to another version, and the two versions' returns are compared."""
 
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -8,7 +8,7 @@ from policyserve.schema.job_spec import CanaryTerms
 from policyserve.schema.responses import Evidence, View
 from policyserve.schema.spaces import Count
 
-CanaryState: TypeAlias = Literal["running", "promoted", "rejected", "stopped", "replaced"]
+CanaryState = Literal["running", "promoted", "rejected", "stopped", "replaced"]
 """`rejected` was found worse, `stopped` was ended by hand or by a move of its alias, and `replaced` gave way."""
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, create_model
 
@@ -10,8 +10,8 @@ from policyserve.errors import InvalidInput
 from policyserve.schema.refusals import DEVICE_PATTERN
 from policyserve.schema.spaces import LARGEST_COUNT, Count, Share, Value
 
-Algorithm: TypeAlias = Literal["qrdqn", "ddpg"]
-Preset: TypeAlias = Literal["default", "paper"]
+Algorithm = Literal["qrdqn", "ddpg"]
+Preset = Literal["default", "paper"]
 _Weight = Annotated[float, Field(ge=0, le=1e9)]
 _Rate = Annotated[float, Field(gt=0, le=1e9)]
 _Sizes = Annotated[list[Annotated[int, Field(ge=1, le=8192)]], Field(max_length=8)]

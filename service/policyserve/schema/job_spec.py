@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
@@ -12,9 +12,9 @@ from policyserve.schema.refusals import NAME_PATTERN
 from policyserve.schema.spaces import Count, Value
 from policyserve.schema.times import Time
 
-JobState: TypeAlias = Literal["queued", "running", "stopping", "stopped", "succeeded", "failed"]
-Phase: TypeAlias = Literal["training", "evaluating", "settling"]
-TimeLimit: TypeAlias = Literal["ends", "cuts"]
+JobState = Literal["queued", "running", "stopping", "stopped", "succeeded", "failed"]
+Phase = Literal["training", "evaluating", "settling"]
+TimeLimit = Literal["ends", "cuts"]
 
 ENVIRONMENT_STEPS_PER_STEP = 3
 _DEFAULT_STEPS = 100_000

@@ -1,14 +1,14 @@
 """Labels apart from their spaces. They are kept apart so that no hash, and no comparison of spaces, depends on them."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 from policyserve.errors import InvalidInput, brief
 from policyserve.schema.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple, label_count
 
-Labels: TypeAlias = dict[str, list[str]]
+Labels = dict[str, list[str]]
 """By the name of the part that they label: `action`, `observation`, or `observation.KEY` within a Dict or a Tuple."""
-_Part: TypeAlias = Box | Discrete | MultiDiscrete | MultiBinary
+type _Part = Box | Discrete | MultiDiscrete | MultiBinary
 
 _MOST_LISTED = 30
 

@@ -1,13 +1,12 @@
 """Pydantic's findings in a user's words."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from policyserve.errors import InvalidInput, brief
 
-_Model = TypeVar("_Model", bound=BaseModel)
 _MOST_CAUSES = 5
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
@@ -23,7 +22,7 @@ PATTERNS_IN_WORDS = {
 _EXPECTED = {"model_type": "an object", "list_type": "a list"}
 
 
-def validated(model: type[_Model], body: Any) -> _Model:
+def validated[Model: BaseModel](model: type[Model], body: Any) -> Model:
     try:
         return model.model_validate(body)
     except ValidationError as error:

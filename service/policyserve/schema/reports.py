@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, Self, TypeAlias
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from policyserve.schema.spaces import Array, Value
 
-Standing: TypeAlias = Literal["contender", "winner"]
+Standing = Literal["contender", "winner"]
 """A contender becomes its job's best version if its score is the highest. The winner, which ends a job, always does."""
 
 

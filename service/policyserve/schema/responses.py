@@ -1,6 +1,6 @@
 """What the API says about jobs, models and experience. The client gives back the same classes."""
 
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -9,8 +9,6 @@ from policyserve.schema.job_spec import JobCanary, JobState, Phase, TimeLimit
 from policyserve.schema.reports import Estimate, Evaluation
 from policyserve.schema.spaces import MaskLayout, Space
 
-_Item = TypeVar("_Item")
-
 ENDED: tuple[JobState, ...] = ("stopped", "succeeded", "failed")
 
 
@@ -18,10 +16,10 @@ class View(BaseModel):
     model_config = ConfigDict(use_attribute_docstrings=True)
 
 
-class Page(BaseModel, Generic[_Item]):
+class Page[Item](BaseModel):
     """Pass `next` as `cursor` for the following page."""
 
-    items: list[_Item]
+    items: list[Item]
     next: str | None = None
 
 

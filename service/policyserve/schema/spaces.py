@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +10,11 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, 
 
 from policyserve.errors import brief
 
-Array: TypeAlias = NDArray[Any]
-Dtype: TypeAlias = Literal[
+type Array = NDArray[Any]
+Dtype = Literal[
     "float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool"
 ]
-MaskLayout: TypeAlias = Literal["combinations", "dimensions"]
+MaskLayout = Literal["combinations", "dimensions"]
 """A flat MultiDiscrete mask has a flag for each combination, or the flags of one dimension after another."""
 
 # No setting can admit a space this large. The check runs before a scalar bound is spread over the shape.
@@ -192,7 +192,7 @@ class Tuple(Value):
     spaces: list["Space"] = Field(min_length=1)
 
 
-Space: TypeAlias = Annotated[Box | Discrete | MultiDiscrete | MultiBinary | Dict | Tuple, Field(discriminator="type")]
+Space = Annotated[Box | Discrete | MultiDiscrete | MultiBinary | Dict | Tuple, Field(discriminator="type")]
 
 
 _ANY_SPACE: TypeAdapter[Space] = TypeAdapter(Space, config=ConfigDict(defer_build=True))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from policyserve_trainer.networks.mlp import Mlp
 from policyserve_trainer.networks.optimiser import Network
 from policyserve_trainer.state import Stateful
 
-Loss: TypeAlias = Callable[[Array, Array], Array]
+type Loss = Callable[[Array, Array], Array]
 """From predictions and their targets to each row's gradient at the predictions, all (batch, width)."""
 
 

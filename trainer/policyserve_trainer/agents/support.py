@@ -1,7 +1,7 @@
 """Which actions a log has evidence for, by a model of whatever chose its actions."""
 
 import math
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,4 +52,4 @@ class RangeSupport(NamedTuple):
         graph.output("supported", np.bool_, (1,))
 
 
-Support: TypeAlias = ChoiceSupport | RangeSupport
+type Support = ChoiceSupport | RangeSupport

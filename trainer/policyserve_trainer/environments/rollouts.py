@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -23,7 +22,7 @@ FRESH_SEEDS = range(1_100_000_000, 2_000_000_000)
 _NEGLIGIBLE_WEIGHT = 0.01
 _LONGEST_OVERRUN = 1000
 
-Deviation: TypeAlias = Callable[[int, Array | None], Array | None]
+type Deviation = Callable[[int, Array | None], Array | None]
 """From the step and the mask: an action to take instead of the policy's, or None."""
 
 

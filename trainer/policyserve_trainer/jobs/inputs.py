@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from policyserve.encoding.episodes import Episode
 from policyserve.errors import Conflict, StorageFailure, Unavailable
@@ -17,7 +16,6 @@ from policyserve_trainer.state import State
 from policyserve_trainer.training import archive
 from policyserve_trainer.training.build import Log, Start
 
-_Result = TypeVar("_Result")
 _RETRY_SECONDS = 0.5
 
 
@@ -25,7 +23,7 @@ class ResumeRefused(Conflict):
     """The job cannot go on from its snapshot, because what it learned from has changed. It is put back as it was."""
 
 
-def retry_while_away(control: Control, call: Callable[[], _Result]) -> _Result:
+def retry_while_away[Result](control: Control, call: Callable[[], Result]) -> Result:
     """Make a call to the registry for which training has to wait."""
     while True:
         control.check_in()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from policyserve_trainer.control import CheckIn
 from policyserve_trainer.networks.mlp import Mlp
 from policyserve_trainer.networks.optimiser import Network
 
-Loss: TypeAlias = Callable[[Array, Array], tuple[float, Array]]
+type Loss = Callable[[Array, Array], tuple[float, Array]]
 """From a network's outputs and the rows that they are for: the mean loss, and each row's gradient."""
 
 _WIDTH, _BATCH, _LEARNING_RATE = 64, 256, 3e-3

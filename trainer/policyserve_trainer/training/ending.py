@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Generator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from policyserve.encoding.actions import Choices
 from policyserve.encoding.episodes import Episode
@@ -25,7 +25,7 @@ _USUAL_TEST_EPISODES, _USUAL_TEST_STEPS, _USUAL_PAIRED_STEPS = 10, 5000, 10_000
 _LEAST_COMPARED_EPISODES = 3
 _FOR_IMPROVING, _MOST_BIAS = 0.7, 0.05
 
-PairedTest: TypeAlias = Callable[[Policy, Policy], list[float] | None]
+type PairedTest = Callable[[Policy, Policy], list[float] | None]
 """It gives the first policy's scores if that did no worse than the second, and predicted its returns well."""
 
 

@@ -1,7 +1,6 @@
 """What the training loop yields."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from policyserve.policy.file import Checkpoint
 from policyserve.schema.job_spec import Phase, TimeLimit
@@ -42,4 +41,4 @@ class Outcome:
     """After a stop, the evaluation of the policy that was tested. The registry may know of a better one."""
 
 
-Event: TypeAlias = Progress | Metric | Checkpoint | Snapshot | Outcome
+type Event = Progress | Metric | Checkpoint | Snapshot | Outcome

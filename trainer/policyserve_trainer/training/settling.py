@@ -7,7 +7,7 @@ import copy
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -42,7 +42,7 @@ _MOST_SUMMED_STEPS, _SUMS_PER_HORIZON = 16, 3
 
 _MOST_STEPS, _MOST_PIXELS, _MOST_PIXELS_AT_A_STOP = 150_000, 2**28, 2**23
 
-Chooser: TypeAlias = Callable[[Array], Array]
+type Chooser = Callable[[Array], Array]
 """From steps of the replay to the encoded actions that would follow them."""
 
 

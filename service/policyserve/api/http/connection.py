@@ -58,7 +58,7 @@ class Connection(HttpToolsProtocol):
         self._limits.remove(self)
         super().connection_lost(exc)
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes) -> None:  # type: ignore[override]
         self._unset_keepalive_if_required()
         requests, unparsed = self._requests, data
         while unparsed:

@@ -9,7 +9,6 @@ from asyncio import AbstractEventLoop
 from collections.abc import Callable
 from http import HTTPStatus
 from time import perf_counter
-from typing import TypeAlias
 from urllib.parse import unquote
 
 from policyserve.api.http.access import AccessControl
@@ -23,7 +22,7 @@ from policyserve.errors import PolicyServeError
 from policyserve.policy.file import Prediction
 from policyserve.schema.spaces import Array
 
-Target: TypeAlias = tuple[str, QueryPath, dict[bytes, bytes]]
+type Target = tuple[str, QueryPath, dict[bytes, bytes]]
 """A request's path, what that asks for, and its headers."""
 
 _DECISIONS = "decisions"

@@ -5,7 +5,7 @@ import hashlib
 import random
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -26,7 +26,6 @@ from policyserve.registry.references import PRODUCTION, Pointers, split_referenc
 from policyserve.schema.decisions import DecisionFields
 from policyserve.schema.refusals import validated
 
-_Loaded = TypeVar("_Loaded")
 # It is parsed on the event loop. This holds one picture with its memory.
 _MOST_BYTES, _LONGEST_KEY = 2**22, 255
 _OWN_FIELDS, _NO_FIELDS, _NO_LIMITS = tuple(DecisionFields.model_fields), DecisionFields(), QueryLimits()
@@ -199,7 +198,7 @@ class Decider:
         served.last_used = perf_counter()
         return served
 
-    async def _load(self, load: Callable[[str], _Loaded], reference: str) -> _Loaded:
+    async def _load[Loaded](self, load: Callable[[str], Loaded], reference: str) -> Loaded:
         """Those who need the same thing wait for one thread, and no longer than for a commit."""
         if (loading := self._loading.get((load, reference))) is None:
             loading = self._loading[load, reference] = asyncio.ensure_future(asyncio.to_thread(load, reference))
@@ -208,7 +207,7 @@ class Decider:
         done, _ = await asyncio.wait([loading], timeout=PATIENCE_SECONDS)
         if not done:
             raise no_answer()
-        loaded: _Loaded = loading.result()
+        loaded: Loaded = loading.result()
         return loaded
 
     def _choose(self, served: Served | None, signature: Signature, query: Query, request: _Request) -> Choice:

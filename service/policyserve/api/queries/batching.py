@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from policyserve.policy.file import Policy, Prediction
 from policyserve.policy.query import Query
 from policyserve.schema.spaces import Array
 
-Conclusion: TypeAlias = Callable[[Array | Prediction | Exception], None]
+type Conclusion = Callable[[Array | Prediction | Exception], None]
 
 
 class Batcher:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from policyserve.policy.file import PolicyMetadata, Signature
 from policyserve.policy.query import RISK_CANDIDATES, Query, QueryLimits, parse_query
 from policyserve.runtime.settings import Settings
 
-Answer: TypeAlias = ActAnswer | QuantilesAnswer | open_inference.InferenceAnswer
+type Answer = ActAnswer | QuantilesAnswer | open_inference.InferenceAnswer
 """A reply in the making: `add` takes the policy's outputs for each part of its `query`, and `finish` gives it."""
 
 _V1 = re.compile(r"/v1/models/([^/]+)/(act|quantiles)")
