@@ -26,6 +26,8 @@ _NEXT = sa.select(sa.func.min(_later.c.number)).correlate(t.decisions)
 _NEXT = _NEXT.where(_later.c.model == _c.model, _later.c.episode == _c.episode, _later.c.number > _c.number)
 _NEXT_STEP = sa.select(_next.c.step).where(_next.c.model == _c.model, _next.c.number == _NEXT.scalar_subquery())
 _CLOSE = "UPDATE decisions SET observation = NULL, mask = NULL, episode = NULL, stored_as = {} WHERE model = ? AND {}"
+# As `ledgers.by_index` does. Given the bound on the number itself, SQLite would scan all earlier decisions.
+_UP_TO_ITS_END = "number IN (SELECT number FROM decisions WHERE model = ? AND episode = ? AND number <= ?)"
 
 
 class Ended(NamedTuple):
@@ -124,7 +126,7 @@ def finish(database: Database, sweep: Sweep, episodes: Sequence[NewEpisode]) -> 
     closed = [decision for ended in sweep.ended for decision in ended.decisions]
     defaulted = sum(decision.reward is None for decision in closed)
     named = [
-        (ended.id if ended.steps else "", model, last.episode, last.number)
+        (ended.id if ended.steps else "", model, model, last.episode, last.number)
         for ended in sweep.ended
         if (last := ended.decisions[-1]).episode is not None
     ]
@@ -144,7 +146,7 @@ def finish(database: Database, sweep: Sweep, episodes: Sequence[NewEpisode]) -> 
         single = _CLOSE.format("id", "number > ? AND number <= ? AND episode IS NULL")
         execute_plain(connection, single, (model, swept, sweep.last))
         if named:
-            execute_plain(connection, _CLOSE.format("?", "episode = ? AND number <= ?"), named)
+            execute_plain(connection, _CLOSE.format("?", _UP_TO_ITS_END), named)
         canaries.count(connection, model, returns)
         ledgers.add(connection, model, pending=-len(closed), rewarded=len(closed) - defaulted, defaulted=defaulted)
         ledgers.change(connection, model, swept=sweep.last, claimed_at=None)
