@@ -50,6 +50,10 @@ def test_any_change_in_a_registered_argument_is_another_task(make):
     assert task_of(argument=make(1)) == task_of(argument=make(1)) != task_of(argument=make(2))
 
 
+def test_a_path_is_the_same_task_however_it_was_joined():
+    assert task_of(argument=Path("data/prices.csv")) == task_of(argument=Path("data") / "prices.csv")
+
+
 def test_a_wrapper_and_its_arguments_are_part_of_the_task():
     def clipped(highest):
         return task_of(additional_wrappers=(gymnasium.wrappers.ClipReward.wrapper_spec(max_reward=highest),))

@@ -6,7 +6,7 @@ import json
 import random
 import sys
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import gymnasium
@@ -67,7 +67,10 @@ def _content(value: Any, within: tuple[int, ...] = ()) -> Any:
             return [_content(part, within) for part in value]
         case bytes():
             return hashlib.sha256(value).hexdigest()
-    if inspect.isclass(value) or inspect.isroutine(value):
+        case PurePath():
+            # The copy protocol would give the pieces that it was joined from.
+            return _content([type(value), value.parts], within)
+    if (inspect.isclass(value) or inspect.isroutine(value)) and hasattr(value, "__qualname__"):
         return _definition(value, within)
     try:
         # The copy protocol gives any object's parts, as copy.deepcopy takes them. Nothing is pickled.
