@@ -102,11 +102,20 @@ def test_endless_headers_and_other_protocols_are_refused(limited, connect):
         assert connect(limited, sent).recv(12) == b"HTTP/1.1 400"
 
 
+def test_a_request_without_a_host_is_told_so(api, act, connect):
+    for request in (
+        b"GET /healthz HTTP/1.1\r\n\r\n",
+        b"POST %b HTTP/1.1\r\ncontent-length: 2\r\n\r\n{}" % act.encode(),
+    ):
+        reply = connect(api, request).recv(1000)
+        assert reply.startswith(b"HTTP/1.1 400") and b"Host header" in reply
+
+
 def test_under_a_low_hard_limit_the_quietest_connections_make_room(service, act, connect):
     with Service(service.home, "--no-trainer", prefix=[require_program("prlimit"), "--nofile=300"]) as cramped:
         silent = [connect(cramped) for _ in range(1100)]
         assert query_anew(cramped, act) == service.post(act, QUERY)
         assert all_are_closed(cramped, silent[:900]) and not all_are_closed(cramped, silent[-1:])
         for _ in range(400):
-            assert connect(cramped, b"GET /healthz HTTP/1.1\r\n\r\n").recv(12) == b"HTTP/1.1 200"
+            assert connect(cramped, b"GET /healthz HTTP/1.1\r\nhost: localhost\r\n\r\n").recv(12) == b"HTTP/1.1 200"
         assert "172 connections are open" in cramped.log()

@@ -68,7 +68,7 @@ class Connection(HttpToolsProtocol):
             except httptools.HttpParserUpgrade as offer:
                 unparsed = self._start_over_without_upgrade() + unparsed[offer.args[0] :]
             except httptools.HttpParserError:
-                self.drop(400, "this is not an HTTP/1.1 request")
+                self.drop(400, "this is not an HTTP/1.1 request with one Host header")
                 return
         if self._requests == requests:
             self._count_unfinished(len(data))

@@ -51,7 +51,7 @@ class FastPath:
 
     def admit(self, url: bytes, headers: dict[bytes, bytes]) -> Target | None:
         """For a POST whose body is still to come. None leaves it to FastAPI."""
-        if (found := _locate(url)) is None:
+        if (found := _locate(url)) is None or b"host" not in headers:
             return None
         path, query = found
         try:
