@@ -1,3 +1,4 @@
+import re
 import tomllib
 
 from packaging.requirements import Requirement
@@ -10,10 +11,14 @@ REQUIREMENTS = {
 }
 
 
-def test_torch_is_a_range_that_holds_the_pin():
-    allowed = REQUIREMENTS["torch"].specifier
-    assert list(allowed.filter(["2.10.0", "2.11.0", "2.13.0+cpu", "2.14.0"])) == ["2.11.0", "2.13.0+cpu"]
-    assert "torch==2.13.0" in (ROOT / "constraints.txt").read_text().split()
+def test_each_pin_is_within_its_requirement():
+    pins = dict(line.lower().replace("_", "-").split("==") for line in (ROOT / "constraints.txt").read_text().split())
+    assert [name for name, requirement in REQUIREMENTS.items() if pins[name] not in requirement.specifier] == []
+
+
+def test_the_image_has_the_projects_python():
+    version = (ROOT / ".python-version").read_text().strip()
+    assert set(re.findall(r"FROM python:([\d.]+)", (ROOT / "Dockerfile").read_text())) == {version}
 
 
 def test_windows_is_not_asked_for_uvloop():

@@ -75,4 +75,4 @@ def _farthest_points(points: Array) -> tuple[Array, float]:
     for _ in range(_LANDMARKS):
         np.minimum(distances, squares + squares[chosen[-1]] - 2 * (points @ points[chosen[-1]]), out=distances)
         chosen.append(int(distances.argmax()))
-    return points[chosen[:-1]], float(np.sqrt(max(distances.max(), 0)))
+    return points[chosen[:-1]], float(np.sqrt(distances.max(initial=0)))
