@@ -26,6 +26,7 @@ from policyserve_trainer.state import State, Stateful, under, within
 
 _VALIDATION_SHARE, _UPDATES_PER_CHECK = 0.2, 50
 _CHECKED_EPISODES, _CHECKED_PICTURES = 4096, 512
+_MASKED_AT_ONCE = 1024
 _CHOOSING_MODELS, _JUDGING_MODELS = 3, 5
 _STANDARD_ERRORS_TO_STRAY = 1.5
 # From the policy that keeps closest to the log to the boldest. DDPG trains at each in turn, and then at `imitation`.
@@ -114,7 +115,7 @@ class ExperienceSource(Stateful):
         replay, count = self.replay, self._agent.critic.heads
         if not replay.next_masks.size:
             replay.next_masks = np.ones((replay.size, count), np.bool_)
-        for steps in np.split(np.arange(replay.size), range(2**14, replay.size, 2**14)):
+        for steps in np.split(np.arange(replay.size), range(_MASKED_AT_ONCE, replay.size, _MASKED_AT_ONCE)):
             logits = predict(support.behaviour, self._agent.encoder.target(replay.next_observations(steps)))
             narrowed = replay.next_masks[steps] & support.holds(logits)
             replay.next_masks[steps] = np.where(narrowed.any(axis=1, keepdims=True), narrowed, replay.next_masks[steps])
