@@ -87,6 +87,13 @@ def test_usual_values_in_an_unusual_combination_are_unfamiliar():
     assert policy.familiar(np.array([[1.5, 150], [1.5, -150]])).tolist() == [True, False]
 
 
+def test_one_outlier_vouches_for_nothing_but_a_rare_flag_does():
+    states = np.c_[np.random.default_rng(0).normal(size=2000), np.zeros(2000)]
+    states[::700, 0], states[1::200, 1] = 11, 1
+    policy = from_log(Box(shape=[2]), Discrete(n=2), states, np.arange(2000) % 2)
+    assert policy.familiar(np.array([[3, 0], [0, 1], [11, 0]])).tolist() == [True, True, False]
+
+
 def test_a_continuous_action_far_from_the_logged_ones_is_unsupported():
     rng = np.random.default_rng(0)
     states = np.c_[rng.uniform(-0.7, 0.7, 1500), np.full(1500, 5.0)]

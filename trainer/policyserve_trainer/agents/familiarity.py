@@ -13,6 +13,7 @@ from policyserve_trainer.networks.graph import Graph
 _LANDMARKS, _SAMPLED_STEPS, _SAMPLED_PICTURES = 48, 2048, 512
 # In standard deviations: the room around the range that was seen, and the least distance that counts as far.
 _MARGIN, _LEAST_RADIUS = 0.5, 1.0
+_OUTLYING_DEVIATIONS, _MOST_OUTLYING_SHARE = 8, 0.004
 
 
 class Familiarity(NamedTuple):
@@ -35,9 +36,7 @@ class Familiarity(NamedTuple):
             if leaf.categorical:
                 seen[leaf.name] = [np.unique(column).astype(np.int64) for column in values.T]
             elif not (leaf.picture and encoder.learns):
-                low, high = values.min(axis=0).astype(np.float64), values.max(axis=0).astype(np.float64)
-                margin = _MARGIN * values[steps].std(axis=0, dtype=np.float64) + 1e-6 * np.abs([low, high]).max(axis=0)
-                seen[leaf.name] = [low - margin, high + margin]
+                seen[leaf.name] = _usual_range(values, values[steps].astype(np.float64))
         features = encoder.served(replay.observed(steps))
         # A value that is nearly always the same, such as a rare category, would otherwise outweigh all the others.
         spread = np.maximum(features.std(axis=0), np.ptp(features, axis=0) / 10)
@@ -67,6 +66,21 @@ class Familiarity(NamedTuple):
             )
         graph.op("LessOrEqual", graph.reshape(graph.op("Max", *failures)), np.array(0, np.float32))
         graph.output("familiar", np.bool_, ())
+
+
+def _usual_range(values: Array, sample: Array) -> list[Array]:
+    """The range that was seen, less its farthest outliers: one spinning crash must not vouch for every angle.
+
+    Nothing is left out of a flag, however rare, nor where outliers are common, as among many sparse columns.
+    """
+    low, high = values.min(axis=0).astype(np.float64), values.max(axis=0).astype(np.float64)
+    mean, std = sample.mean(axis=0), sample.std(axis=0)
+    is_flag = ((sample == low) | (sample == high)).all(axis=0)
+    reach = np.where(is_flag | (std == 0), np.inf, _OUTLYING_DEVIATIONS * std)
+    if (np.abs(sample - mean) > reach).any(axis=1).mean() <= _MOST_OUTLYING_SHARE:
+        low, high = np.maximum(low, mean - reach), np.minimum(high, mean + reach)
+    margin = _MARGIN * std + 1e-6 * np.abs([low, high]).max(axis=0)
+    return [low - margin, high + margin]
 
 
 def _farthest_points(points: Array) -> tuple[Array, float]:
