@@ -41,7 +41,7 @@ def v2(group, quota, memory):
     ],
 )
 def test_the_tightest_limit_of_a_cgroup_and_its_ancestors_applies(tmp_path, monkeypatch, layout, files, cores, memory):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64))
+    monkeypatch.setattr(os, "process_cpu_count", lambda: 64)
     groups, mounts = layout
     mountinfo = "".join(f"30 20 0:26 {mount.format(tmp_path)}\n" for mount in mounts)
     for name, content in (files | {"cgroup": groups, "mountinfo": mountinfo}).items():

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +12,7 @@ _PROCESS = Path("/proc/self")
 
 def usable_cores(process: Path = _PROCESS) -> int:
     """A part of a core does not count, because a thread that waits for its quota holds up the others."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = os.process_cpu_count() or 1
     for group in _cgroups("cpu", process):
         match _numbers(group, "cpu.max") or _numbers(group, "cpu.cfs_quota_us", "cpu.cfs_period_us"):
             case [quota, period]:

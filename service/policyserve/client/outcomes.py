@@ -18,9 +18,9 @@ _OUTCOMES_PER_POST = 5000
 
 def post_outcomes(transport: Transport, model: str, outcomes: Iterable[dict[str, Any]]) -> Recorded:
     """Refusals and errors give an outcome's place among all of them, and not within its post."""
-    total, remaining, start = Recorded(stored=0, duplicates=0, refused=[]), iter(outcomes), 0
-    while part := list(itertools.islice(remaining, _OUTCOMES_PER_POST)):
-        reply = _post_part(transport, model, part, start)
+    total, start = Recorded(stored=0, duplicates=0, refused=[]), 0
+    for part in itertools.batched(outcomes, _OUTCOMES_PER_POST, strict=False):
+        reply = _post_part(transport, model, list(part), start)
         total.stored += reply.stored
         total.duplicates += reply.duplicates
         total.refused += [refusal.model_copy(update={"index": start + refusal.index}) for refusal in reply.refused]
