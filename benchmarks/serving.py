@@ -64,7 +64,7 @@ GOALS = {
     ("32 connections", "mosec batched"): (0.8, 1.3),
     ("32 connections", FASTAPI): (4, 12),
     ("1024 actions", FASTAPI): (2, 4),
-    ("1024 quantiles", FASTAPI): (2, 4),
+    ("1024 quantiles", FASTAPI): (1.5, 3),
     (TAIL, TRAINING): (2, 1.3),
 }
 """The must and the goal for a ratio. The last are upper limits."""
