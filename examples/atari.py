@@ -14,7 +14,9 @@ HALF_AN_HOUR = 27_000
 
 
 def atari(game: str, sticky_actions: float = 0.0) -> gymnasium.Env:
-    return AtariPreprocessing(gymnasium.make(f"ALE/{game}-v5", frameskip=1, repeat_action_probability=sticky_actions))
+    # The wrapper reads the screen itself, so the game need not also draw each frame in colour.
+    options = {"frameskip": 1, "repeat_action_probability": sticky_actions, "obs_type": "grayscale"}
+    return AtariPreprocessing(gymnasium.make(f"ALE/{game}-v5", **options))
 
 
 for name in GAMES:
