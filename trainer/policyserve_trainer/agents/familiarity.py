@@ -13,7 +13,7 @@ from policyserve_trainer.networks.graph import Graph
 _LANDMARKS, _SAMPLED_STEPS, _SAMPLED_PICTURES = 48, 2048, 512
 # In standard deviations: the room around the range that was seen, and the least distance that counts as far.
 _MARGIN, _LEAST_RADIUS = 0.5, 1.0
-_OUTLYING_DEVIATIONS, _MOST_OUTLYING_SHARE = 8, 0.004
+_OUTLYING_DEVIATIONS, _MOST_OUTLYING_SHARE = 8, 0.007
 
 
 class Familiarity(NamedTuple):
@@ -71,14 +71,16 @@ class Familiarity(NamedTuple):
 def _usual_range(values: Array, sample: Array) -> list[Array]:
     """The range that was seen, less its farthest outliers: one spinning crash must not vouch for every angle.
 
-    Nothing is left out of a flag, however rare, nor where outliers are common, as among many sparse columns.
+    A flag keeps both its values, however rare. Among many sparse columns outliers are common, and most of them stay.
     """
     low, high = values.min(axis=0).astype(np.float64), values.max(axis=0).astype(np.float64)
     mean, std = sample.mean(axis=0), sample.std(axis=0)
     is_flag = ((sample == low) | (sample == high)).all(axis=0)
-    reach = np.where(is_flag | (std == 0), np.inf, _OUTLYING_DEVIATIONS * std)
-    if (np.abs(sample - mean) > reach).any(axis=1).mean() <= _MOST_OUTLYING_SHARE:
-        low, high = np.maximum(low, mean - reach), np.minimum(high, mean + reach)
+    trimmed = ~is_flag & (std > 0)
+    deviations = np.abs(sample - mean)[:, trimmed] / std[trimmed]
+    most = max(np.quantile(deviations.max(axis=1, initial=0), 1 - _MOST_OUTLYING_SHARE), _OUTLYING_DEVIATIONS)
+    reach = np.where(trimmed, most * std, np.inf)
+    low, high = np.maximum(low, mean - reach), np.minimum(high, mean + reach)
     margin = _MARGIN * std + 1e-6 * np.abs([low, high]).max(axis=0)
     return [low - margin, high + margin]
 
