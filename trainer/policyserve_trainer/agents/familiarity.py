@@ -36,7 +36,7 @@ class Familiarity(NamedTuple):
             if leaf.categorical:
                 seen[leaf.name] = [np.unique(column).astype(np.int64) for column in values.T]
             elif not (leaf.picture and encoder.learns):
-                seen[leaf.name] = _usual_range(values, values[steps].astype(np.float64))
+                seen[leaf.name] = _usual_range(values, values[steps])
         features = encoder.served(replay.observed(steps))
         # A value that is nearly always the same, such as a rare category, would otherwise outweigh all the others.
         spread = np.maximum(features.std(axis=0), np.ptp(features, axis=0) / 10)
@@ -73,12 +73,13 @@ def _usual_range(values: Array, sample: Array) -> list[Array]:
 
     A flag keeps both its values, however rare. Among many sparse columns outliers are common, and most of them stay.
     """
-    low, high = values.min(axis=0).astype(np.float64), values.max(axis=0).astype(np.float64)
-    mean, std = sample.mean(axis=0), sample.std(axis=0)
-    is_flag = ((sample == low) | (sample == high)).all(axis=0)
-    trimmed = ~is_flag & (std > 0)
-    deviations = np.abs(sample - mean)[:, trimmed] / std[trimmed]
-    most = max(np.quantile(deviations.max(axis=1, initial=0), 1 - _MOST_OUTLYING_SHARE), _OUTLYING_DEVIATIONS)
+    low, high, mean = values.min(axis=0), values.max(axis=0), sample.mean(axis=0, dtype=np.float64)
+    deviations = sample - mean
+    std = np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / len(sample))
+    trimmed = ((sample != low) & (sample != high)).any(axis=0) & (std > 0)
+    np.abs(deviations, out=deviations)
+    deviations *= np.divide(1, std, out=np.zeros_like(std), where=trimmed)
+    most = max(np.quantile(deviations.max(axis=1), 1 - _MOST_OUTLYING_SHARE), _OUTLYING_DEVIATIONS)
     reach = np.where(trimmed, most * std, np.inf)
     low, high = np.maximum(low, mean - reach), np.minimum(high, mean + reach)
     margin = _MARGIN * std + 1e-6 * np.abs([low, high]).max(axis=0)
