@@ -12,6 +12,8 @@ RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))
 FROM serving-build AS full-build
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ARG EXTRAS=postgres,s3
+# Box2D has no wheel for this Python.
+RUN case "$EXTRAS" in *box2d*) apt-get update && apt-get install -y --no-install-recommends g++ swig;; esac
 RUN pip install --no-deps --index-url "$TORCH_INDEX" torch && pip install ".[$EXTRAS]"
 
 FROM python:3.14-slim AS runtime
