@@ -9,6 +9,7 @@ import subprocess
 import time
 
 import minatar.gym
+import torch
 
 from benchmarks.common import client_of, run_parts, temporary_service, train_all
 from benchmarks.hard_tasks import played_over_http
@@ -22,12 +23,13 @@ from tests.support.service import ROOT
 minatar.gym.register_envs()
 ATARI = ("--env-module", ROOT / "examples" / "atari.py")
 PAPER = {"env": "AtariPong-v0", "model": "pong", "preset": "paper", "history": 4}
-ROUNDS, SECONDS, PEER_STEPS = 3, 5, 200
+ROUNDS, SECONDS = 3, 5
+DEVICES = ["cpu", "cuda"][: 1 + torch.cuda.is_available()]
 
 
-def _our_step(service):
+def _our_step(service, device):
     """Milliseconds, between two looks at a job that is past its warm-up."""
-    given, steps = {"warmup_steps": 32, "epsilon_steps": 1, "threads": 1}, 10_000
+    given, steps = {"warmup_steps": 32, "epsilon_steps": 1, "threads": 1, "device": device}, 100_000
     job = service.submit(**PAPER, steps=steps, hyperparameters=given, evaluation={"every": steps, "max_steps": 200})
     before = service.wait(job, until=lambda found: found["step"] > 100)
     time.sleep(SECONDS)
@@ -36,8 +38,8 @@ def _our_step(service):
     return 1000 * (after["train_seconds"] - before["train_seconds"]) / (after["step"] - before["step"])
 
 
-def _peer_step():
-    with peer_process("pong_step", PEER_STEPS, core=SERVER_CORE, stdout=subprocess.PIPE) as peer:
+def _peer_step(device):
+    with peer_process("pong_step", SECONDS, device, core=SERVER_CORE, stdout=subprocess.PIPE) as peer:
         return float(peer.stdout.read())
 
 
@@ -48,7 +50,9 @@ def _compared(rounds):
 
 def pong_step():
     with our_service(SERVER_CORE, *ATARI) as service:
-        yield _compared([(_our_step(service), _peer_step()) for _ in range(ROUNDS)])
+        for device in DEVICES:
+            rounds = [(_our_step(service, device), _peer_step(device)) for _ in range(ROUNDS)]
+            yield {"device": device} | _compared(rounds)
 
 
 def _as_png(service, frame):
@@ -85,7 +89,8 @@ def pong_query():
 
 def pong():
     with temporary_service(*ATARI) as service:
-        (job,) = train_all(service, [{"env": "AtariPong-v0", "history": 4, "steps": 600_000, "target_return": 18}])
+        spec = {"env": "AtariPong-v0", "history": 4, "steps": 600_000, "target_return": 18}
+        (job,) = train_all(service, [spec | {"hyperparameters": {"device": DEVICES[-1]}}])
         played = played_over_http(job["env"], client_of(service).policy(job["model"]), episodes=5)
         yield {name: job[name] for name in ("step", "train_seconds", "test_return")} | {"over_http": played}
 

@@ -1,4 +1,4 @@
-"""Prints the processor time of a step of sb3-contrib on Pong, in milliseconds. The argument is the steps to time."""
+"""Prints the processor time of sb3-contrib's step on Pong, in milliseconds. Arguments: the seconds, the device."""
 
 import sys
 import time
@@ -8,12 +8,13 @@ from sb3_contrib import QRDQN
 
 from examples.atari import atari
 
-WARMUP_STEPS = 100
+STEPS_AT_ONCE = 100
 
 if __name__ == "__main__":
-    steps, env = int(sys.argv[1]), FrameStackObservation(atari("Pong"), 4)
-    agent = QRDQN("CnnPolicy", env, buffer_size=10_000, learning_starts=32, exploration_initial_eps=0.01, seed=0)
-    agent.learn(WARMUP_STEPS)
-    started = time.process_time()
-    agent.learn(steps, reset_num_timesteps=False)
-    print(1000 * (time.process_time() - started) / steps)
+    seconds, device, env = float(sys.argv[1]), sys.argv[2], FrameStackObservation(atari("Pong"), 4)
+    given = {"buffer_size": 10_000, "learning_starts": 32, "exploration_initial_eps": 0.01}
+    agent = QRDQN("CnnPolicy", env, seed=0, device=device, **given).learn(STEPS_AT_ONCE)
+    started, first_step = time.process_time(), agent.num_timesteps
+    while (elapsed := time.process_time() - started) < seconds:
+        agent.learn(STEPS_AT_ONCE, reset_num_timesteps=False)
+    print(1000 * elapsed / (agent.num_timesteps - first_step))

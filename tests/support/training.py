@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
+import torch
 
 import tests.support.altered_environments
 import tests.support.encoder_environments
@@ -14,10 +16,12 @@ from policyserve.policy.file import Checkpoint
 from policyserve.schema.job_spec import JobSpec
 from policyserve.schema.spaces import parse_space
 from policyserve_trainer.control import Control
-from policyserve_trainer.training import loop
+from policyserve_trainer.training import archive, loop
 from policyserve_trainer.training.build import Limits, Log, build_job
-from policyserve_trainer.training.events import Outcome
+from policyserve_trainer.training.events import Outcome, Progress, Snapshot
 from policyserve_trainer.training.run import Run
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.device_count(), reason="there is no CUDA GPU")
 
 
 @dataclass
@@ -48,6 +52,21 @@ def build(env, log=None, start=None, limits=None, **spec):
 def train(env, **spec):
     run = build(env, **spec).run
     return Trained(run, list(loop.train(run)))
+
+
+def train_with_a_stop(env, after_step, **spec):
+    """A second run goes on from the packed snapshot of the first."""
+    first, saved = build(env, **spec).run, None
+    for event in loop.train(first):
+        if isinstance(event, Progress) and event.step > after_step:
+            first.control.stop(wants_version=True)
+            first.control.allow(60)
+        if isinstance(event, Snapshot):
+            saved = list(archive.pack_in_pieces(event.state))
+    assert after_step < first.step < first.plan.steps
+    second = build(env, limits=Limits(used_environment_steps=first.progress().environment_steps), **spec)
+    second.restore(archive.unpack_pieces(saved[0], saved[1:]))
+    return Trained(second.run, list(loop.train(second.run)))
 
 
 def train_from_log(system, episodes, **spec):

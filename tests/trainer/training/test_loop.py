@@ -10,7 +10,7 @@ from policyserve_trainer.training import archive, loop
 from policyserve_trainer.training.build import Limits
 from policyserve_trainer.training.events import Outcome, Progress, Snapshot
 from tests.support.service import QUICK
-from tests.support.training import build, train
+from tests.support.training import build, train, train_with_a_stop
 
 
 @pytest.mark.parametrize(
@@ -31,17 +31,7 @@ def test_a_run_restored_from_any_snapshot_ends_with_the_same_file(env, preset, g
         "evaluation": {"every": 350, "episodes": 3},
     }
     unbroken = train(env, **spec)
-    first, saved = build(env, **spec).run, None
-    for event in loop.train(first):
-        if isinstance(event, Progress) and event.step > 500:
-            first.control.stop(wants_version=True)
-            first.control.allow(60)
-        if isinstance(event, Snapshot):
-            saved = list(archive.pack_in_pieces(event.state))
-    assert 500 < first.step < 1200
-    second = build(env, limits=Limits(used_environment_steps=first.progress().environment_steps), **spec)
-    second.restore(archive.unpack_pieces(saved[0], saved[1:]))
-    assert [event.file for event in loop.train(second.run) if isinstance(event, Checkpoint)][-1] == unbroken.last.file
+    assert train_with_a_stop(env, 500, **spec).last.file == unbroken.last.file
     assert train(env, **spec | {"seed": 1}).last.file != unbroken.last.file
 
 

@@ -1,16 +1,17 @@
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 
 from policyserve.encoding.episodes import Episode
 from policyserve.policy.file import Policy
 from policyserve.schema.spaces import Box, Discrete
-from policyserve_trainer.networks import convolution
+from policyserve_trainer.networks import towers
 from policyserve_trainer.training.build import Log
 from tests.support.encoder_environments import Spot
 from tests.support.service import QUICK
-from tests.support.training import build, train
+from tests.support.training import build, needs_gpu, train
 from tests.support.truth import play
 
 BRIEF = {"batch_size": 32, "settle_updates": 100, "settle_steps": 200}
@@ -38,9 +39,15 @@ class Beside(gymnasium.Env):
 gymnasium.register("Beside-v0", Beside)
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def device(request):
+    return request.param
+
+
 @pytest.mark.parametrize("kwargs", [{"mixed": True}, {"continuous": True, "layout": "grey"}])
-def test_each_algorithm_learns_from_pictures(kwargs):
-    trained = train("Spot-v0", env_kwargs=kwargs, steps=2000, hyperparameters=BRIEF, evaluation={"episodes": 20})
+def test_each_algorithm_learns_from_pictures(kwargs, device):
+    given = BRIEF | {"device": device}
+    trained = train("Spot-v0", env_kwargs=kwargs, steps=2000, hyperparameters=given, evaluation={"episodes": 20})
     assert trained.last.metadata.settled
     assert trained.outcome.test_return.value > 2.5
 
@@ -50,8 +57,8 @@ def test_a_still_background_does_not_hide_what_changes():
     assert trained.outcome.test_return.value > 0.95
 
 
-def test_what_is_learned_at_one_cell_of_a_grid_holds_at_the_others():
-    trained = train("Beside-v0", steps=1500, hyperparameters={"settle": False})
+def test_what_is_learned_at_one_cell_of_a_grid_holds_at_the_others(device):
+    trained = train("Beside-v0", steps=1500, hyperparameters={"settle": False, "device": device})
     assert trained.outcome.test_return.value > 0.9
 
 
@@ -64,9 +71,10 @@ def test_what_is_learned_at_one_cell_of_a_grid_holds_at_the_others():
         ({"layout": "large"}, 1, "paper"),
     ],
 )
-def test_the_files_outputs_equal_torchs(kwargs, history, preset, monkeypatch):
-    monkeypatch.setattr(convolution, "_has_bfloat16", lambda _: False)
-    given = {"batch_size": 4, "settle": False, "averaging": 0, "warmup_steps": 10}
+def test_the_files_outputs_equal_torchs(kwargs, history, preset, device, monkeypatch):
+    monkeypatch.setattr(towers, "has_bfloat16", lambda _: False)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    given = {"batch_size": 4, "settle": False, "averaging": 0, "warmup_steps": 10, "device": device}
     spec = {"history": history, "preset": preset, "evaluation": {"episodes": 1}}
     trained = train("Spot-v0", env_kwargs=kwargs, steps=30, hyperparameters=given, **spec)
     run, critic = trained.run, trained.run.agent.critic
@@ -85,7 +93,7 @@ def test_the_files_outputs_equal_torchs(kwargs, history, preset, monkeypatch):
 def test_bfloat16_gives_nearly_the_same_features(monkeypatch):
     rows, features = np.random.default_rng(0).integers(256, size=(4, 24 * 24 * 3), dtype=np.uint8), []
     for halves in (False, True):
-        monkeypatch.setattr(convolution, "_has_bfloat16", lambda _, halves=halves: halves)
+        monkeypatch.setattr(towers, "has_bfloat16", lambda _, halves=halves: halves)
         encoder = build("Spot-v0", hyperparameters=QUICK).run.agent.encoder
         encoder.observe(rows)
         features.append(encoder(rows))
@@ -93,17 +101,26 @@ def test_bfloat16_gives_nearly_the_same_features(monkeypatch):
     assert 0 < np.abs(features[0] - features[1]).max() < 0.1
 
 
+@pytest.mark.parametrize("layout", ["last", "first", "grid", "large"])
+def test_tensors_as_a_gpu_gets_them_give_the_features_that_arrays_do(layout):
+    run = train("Spot-v0", env_kwargs={"layout": layout, "mixed": True}, history=2, steps=9, hyperparameters=QUICK).run
+    encoder = run.agent.encoder
+    inputs = encoder._inputs(run.source.replay.observed(np.arange(4)))
+    assert torch.equal(encoder._online(*map(torch.tensor, inputs)), encoder._online(*inputs))
+
+
 def test_replay_holds_each_frame_once_and_as_bytes():
     replay = train("Spot-v0", history=4, steps=30, hyperparameters=QUICK).run.source.replay
     assert sum(getattr(value, "nbytes", 0) for value in replay.state().values()) < 30 * 24 * 24 * 3 * 1.1
 
 
-def test_a_log_of_pictures_gets_a_verdict():
+def test_a_log_of_pictures_gets_a_verdict(device):
     env, rng, episodes = Spot(layout="grey"), np.random.default_rng(0), {}
     for seed in range(900):
         played = play(env, lambda *_: rng.integers(3), seed)
         rows = np.reshape(played["observations"][:2], (2, -1))
         episodes[str(seed)] = Episode(rows, np.array(played["actions"][:1]), np.array(played["rewards"][:1]), True)
     log = Log(Box(low=0, high=255, shape=[24, 24], dtype="uint8"), Discrete(n=3), 900, 900, episodes.copy)
-    estimate = train(None, log=log, model="m", source="experience", steps=250, hyperparameters=BRIEF).last.estimate
+    given = BRIEF | {"device": device}
+    estimate = train(None, log=log, model="m", source="experience", steps=250, hyperparameters=given).last.estimate
     assert (estimate.verdict, estimate.predicted_return) == ("better", pytest.approx(1, abs=0.2))

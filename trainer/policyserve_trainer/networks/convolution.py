@@ -2,40 +2,25 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
-from torch import nn
 
 from policyserve.encoding.history import History
 from policyserve.encoding.observations import Leaf
-from policyserve.errors import InvalidInput
 from policyserve.schema.hyperparameters import Hyperparameters
 from policyserve.schema.spaces import Array
+from policyserve_trainer.networks.devices import Recorded, Values, find_device
 from policyserve_trainer.networks.encoders import Encoder
 from policyserve_trainer.networks.exposure import Exposure
 from policyserve_trainer.networks.graph import Graph
 from policyserve_trainer.networks.optimiser import share_of_average
-from policyserve_trainer.networks.towers import Tower
+from policyserve_trainer.networks.towers import Tower, Towers
 from policyserve_trainer.state import State, Stateful, under, within
 
 _ROWS_AT_ONCE = 256
 _MOMENTS = ("exp_avg", "exp_avg_sq")
-
-
-def find_device(name: str) -> torch.device:
-    device = torch.device(name)
-    if device.type == "cuda" and (device.index or 0) >= (count := torch.cuda.device_count()):
-        cause = f"has {count} CUDA GPUs" if torch.backends.cuda.is_built() else "has a build of torch without CUDA"  # type: ignore[no-untyped-call]
-        raise InvalidInput(f'hyperparameters.device is {name}, but the trainer {cause}: set it to "cpu"')
-    return device
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
 
 
 class Convolutional(Stateful):
@@ -47,63 +32,75 @@ class Convolutional(Stateful):
         self._history, self._others, self._config = history, others, config
         self._leaves: list[Leaf] = history.observations.pictures
         self._device = find_device(config.device)
-        self._halves = _has_bfloat16(self._device)
-        towers = [Tower(leaf, history.slots + 1, config, rng) for leaf in self._leaves]
-        self.features = others.features + sum(tower.features for tower in towers)
-        self._online = nn.ModuleList(towers).to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._online = Towers(history, config, rng, self._device)
+        self.features = others.features + self._online.features
         self._target = copy.deepcopy(self._online).requires_grad_(False)
         self._average = copy.deepcopy(self._target) if config.averaging else self._online
+        self._on_gpu = self._device.type == "cuda"
         self._adam = torch.optim.Adam(
-            self._online.parameters(), config.learning_rate, eps=config.adam_epsilon, fused=True
+            self._online.parameters(),
+            config.learning_rate,
+            eps=config.adam_epsilon,
+            fused=True,
+            capturable=self._on_gpu,
         )
         self._steps, self._exposures = 0, [Exposure(leaf.size, config.normalise) for leaf in self._leaves]
+        self._bind()
+
+    def _bind(self) -> None:
+        """A recorded call keeps to the tensors that it first had, so this must follow whatever replaces one."""
+
+        def placed[Result](function: Callable[..., Result]) -> Callable[..., Result]:
+            return Recorded(function, (1, self._config.batch_size)) if self._on_gpu else function
+
+        self._run_online = placed(torch.no_grad()(self._online) if self._on_gpu else self._online)
+        self._run_target = placed(self._target)
+        self._run_average = placed(torch.no_grad()(self._average))
+        self._run_again_and_step = placed(partial(_run_and_step, self._online, self._adam))
 
     def observe(self, rows: Array) -> None:
         self._others.observe(rows)
         for leaf, exposure in zip(self._leaves, self._exposures, strict=True):
             exposure.observe(rows[:, self._history.observations.columns[leaf.name]])
 
-    def _run(self, towers: nn.ModuleList, rows: Array) -> torch.Tensor:
-        history, parts = self._history, []
-        for tower, leaf, exposure in zip(towers, self._leaves, self._exposures, strict=True):
-            columns = history.observations.columns[leaf.name]
-            frames = [rows[:, columns], *history.by_slot(rows)[:, :, columns].swapaxes(0, 1)]
-            with torch.autocast(self._device.type, torch.bfloat16, enabled=self._halves and len(rows) > 1):
-                parts.append(tower(frames, exposure).float())
-        return torch.cat(parts, dim=1)
+    def _inputs(self, rows: Array) -> list[Array]:
+        return [rows, *(exposure.levels for exposure in self._exposures)]
 
     def _joined(self, rows: Array, seen: torch.Tensor) -> Array:
         return np.concatenate([self._others(rows), seen.detach().cpu().numpy()], axis=1)
 
     def __call__(self, rows: Array) -> Array:
-        self._last = self._run(self._online, rows)
+        self._last_inputs = self._inputs(rows)
+        self._last = self._run_online(*self._last_inputs)
         return self._joined(rows, self._last)
 
     def target(self, rows: Array) -> Array:
-        return self._joined(rows, self._run(self._target, rows))
+        return self._joined(rows, self._run_target(*self._inputs(rows)))
 
     def served(self, rows: Array) -> Array:
-        with torch.no_grad():
-            parts = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
-            return np.concatenate([self._joined(part, self._run(self._average, part)) for part in parts])
+        parts = np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE))
+        return np.concatenate([self._joined(part, self._run_average(*self._inputs(part))) for part in parts])
 
     def descend(self, gradient: Callable[[], Array]) -> None:
-        self._adam.zero_grad()
-        self._last.backward(torch.from_numpy(gradient()[:, self._others.features :]).to(self._device))  # type: ignore[no-untyped-call]
-        self._adam.step()
+        own = gradient()[:, self._others.features :]
+        if self._on_gpu:
+            self._run_again_and_step(own, *self._last_inputs)
+        else:
+            _step(self._adam, self._last, own)
         self._steps += 1
         if self._steps % self._config.target_every == 0:
             self._blend(self._target, self._config.tau)
         if share := share_of_average(self._config.averaging, self._steps):
             self._blend(self._average, share)
 
-    def _blend(self, towers: nn.ModuleList, share: float) -> None:
+    def _blend(self, towers: Towers, share: float) -> None:
         for trailing, online in zip(towers.parameters(), self._online.parameters(), strict=True):
             trailing.lerp_(online.detach(), share)
 
     def export(self, graph: Graph) -> str:
         history, parts = self._history, [self._others.export(graph)] if self._others.features else []
         for tower, leaf, exposure in zip(self._average, self._leaves, self._exposures, strict=True):
+            assert isinstance(tower, Tower)
             frames = graph.cast(graph.reshape(leaf.name, 1, leaf.size), leaf.dtype, history.dtype)
             if history.slots:
                 columns, slots = (
@@ -144,11 +141,23 @@ class Convolutional(Stateful):
             # Fused Adam reads each moment as it lies in memory, so that has to be in the parameter's own layout.
             moments = {key: torch.empty_like(parameter).copy_(torch.tensor(state[f"{key}.{name}"])) for key in _MOMENTS}
             self._adam.state[parameter] = moments | {"step": torch.tensor(float(self._steps), device=self._device)}
+        self._bind()
 
 
-def _arrays(towers: nn.ModuleList) -> State:
+def _step(adam: torch.optim.Adam, features: torch.Tensor, gradient: Values) -> None:
+    adam.zero_grad()
+    features.backward(torch.as_tensor(gradient))  # type: ignore[no-untyped-call]
+    adam.step()
+
+
+def _run_and_step(towers: Towers, adam: torch.optim.Adam, gradient: Values, *inputs: Values) -> None:
+    """One CUDA graph then holds all that the gradient needs, and a GPU hardly notices the second run."""
+    _step(adam, towers(*inputs), gradient)
+
+
+def _arrays(towers: Towers) -> State:
     return {name: tensor.cpu().numpy() for name, tensor in towers.state_dict().items()}
 
 
-def _fill(towers: nn.ModuleList, arrays: State) -> None:
+def _fill(towers: Towers, arrays: State) -> None:
     towers.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})

@@ -37,3 +37,8 @@ class Exposure(Stateful):
     def factor(self) -> float:
         spread = max(math.sqrt(self.squares / self.count), _LEAST_SPREAD * self.peak) if self.count else self.peak
         return 1 / (spread or 1)
+
+    @property
+    def levels(self) -> Array:
+        """The mean picture and then the factor, as one array that can cross to a GPU."""
+        return np.concatenate([self.mean, [self.factor]], dtype=np.float32)

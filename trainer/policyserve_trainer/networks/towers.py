@@ -1,14 +1,17 @@
-"""The convolutional network for one picture, sized to fit it."""
+"""A convolutional network for each picture, sized to fit it."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from policyserve.encoding.history import History
 from policyserve.encoding.observations import Leaf
 from policyserve.schema.hyperparameters import GRID_SIDE, Hyperparameters
 from policyserve.schema.spaces import Array
+from policyserve_trainer.networks.devices import Values, has_bfloat16
 from policyserve_trainer.networks.exposure import Exposure
 from policyserve_trainer.networks.graph import Graph
 from policyserve_trainer.networks.layers import NORM_EPSILON
@@ -80,23 +83,23 @@ class Tower(nn.Module):
         for layer in (*self.convolutions, self.dense):
             _initialise(layer, rng)
 
-    def _pooled(self, frames: list[Array]) -> torch.Tensor:
+    def _pooled(self, frames: list[Values]) -> torch.Tensor:
         """From each frame's (batch, pixels), in any type, to (batch, channels of all frames, height, width)."""
         height, width, channels, channels_first, _ = self._picture
+        # On the CPU, NumPy lays them out with channels last several times quicker than torch does.
+        library: Any = torch if isinstance(frames[0], torch.Tensor) else np
         if channels_first:
-            frames = [frame.reshape(-1, channels, height, width).transpose(0, 2, 3, 1) for frame in frames]
-        # NumPy lays them out with channels last several times quicker than torch does.
-        stacked = np.concatenate([frame.reshape(-1, height, width, channels) for frame in frames], axis=3)
-        values = torch.from_numpy(stacked).to(self.dense.weight.device).permute(0, 3, 1, 2)
-        values = values.to(torch.float32, memory_format=torch.channels_last)
+            frames = [library.moveaxis(frame.reshape(-1, channels, height, width), 1, 3) for frame in frames]
+        stacked = library.concatenate([frame.reshape(-1, height, width, channels) for frame in frames], axis=3)
+        values = torch.as_tensor(stacked).permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.channels_last)
         return nn.functional.avg_pool2d(values, self._pooling) if self._pooling > 1 else values
 
-    def _background(self, exposure: Exposure) -> torch.Tensor:
-        return self._pooled([exposure.mean[None]] * self._frames)
+    def _background(self, levels: Values) -> torch.Tensor:
+        return self._pooled([levels[None, :-1]] * self._frames)
 
-    def forward(self, frames: list[Array], exposure: Exposure) -> torch.Tensor:
-        picture, factor = self._pooled(frames), exposure.factor
-        values = torch.add(-factor * self._background(exposure), picture, alpha=factor, out=picture)
+    def forward(self, frames: list[Values], levels: Values) -> torch.Tensor:
+        picture, factor = self._pooled(frames), torch.as_tensor(levels[-1])
+        values = torch.addcmul(-factor * self._background(levels), picture, factor, out=picture)
         for convolution in self.convolutions:
             values = convolution(values).relu_()
         # Channels last is how the values already lie.
@@ -112,7 +115,7 @@ class Tower(nn.Module):
         value = graph.reshape(value, self._frames * self._picture.channels, *self._picture[:2])
         if self._pooling > 1:
             value = graph.op("AveragePool", value, kernel_shape=[self._pooling] * 2, strides=[self._pooling] * 2)
-        value = picture = graph.op("Sub", value, self._background(exposure).cpu().contiguous().numpy())
+        value = picture = graph.op("Sub", value, self._background(exposure.levels).contiguous().numpy())
         for index, convolution in enumerate(self.convolutions):
             parameters = _weight_and_bias(convolution, 1.0 if index else exposure.factor)
             value = graph.op("Relu", graph.op("Conv", value, *parameters, strides=convolution.stride))
@@ -123,3 +126,28 @@ class Tower(nn.Module):
         if self.anywhere:
             return graph.op("Concat", value, self.anywhere.export(graph, picture, exposure.factor), axis=1)
         return value
+
+
+class Towers(nn.ModuleList):
+    """One for each picture of an observation."""
+
+    def __init__(
+        self, history: History, config: Hyperparameters, rng: np.random.Generator, device: torch.device
+    ) -> None:
+        leaves, columns = history.observations.pictures, history.observations.columns
+        towers = [Tower(leaf, history.slots + 1, config, rng) for leaf in leaves]
+        super().__init__(towers)
+        self.features = sum(tower.features for tower in towers)
+        self._columns = [columns[leaf.name] for leaf in leaves]
+        self._frame_starts = [0, *range(history.width, history.width + history.size, history.slot_size)]
+        self._device_type, self._halves = device.type, has_bfloat16(device)
+        self.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, rows: Values, *levels: Values) -> torch.Tensor:
+        """From stacked rows and each picture's `Exposure.levels` to (batch, features)."""
+        parts = []
+        for tower, columns, own_levels in zip(self, self._columns, levels, strict=True):
+            frames = [rows[:, start + columns.start : start + columns.stop] for start in self._frame_starts]
+            with torch.autocast(self._device_type, torch.bfloat16, enabled=self._halves and len(rows) > 1):
+                parts.append(tower(frames, own_levels).float())
+        return torch.cat(parts, dim=1)
