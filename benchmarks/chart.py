@@ -20,7 +20,7 @@ def main():
     axes.barh(places, [row["ratio"] - 1 for row in rows], left=1, height=0.6, color=colours)
     axes.scatter([row["must"] for row in rows], places, marker="|", s=220, color="black", label="required")
     for place, row in enumerate(rows):
-        axes.text(max(row["ratio"], row["must"]) * 1.06, place, f"{row['ratio']:.3g}", va="center")
+        axes.text(max(row["ratio"], row["must"], 1) * 1.06, place, f"{row['ratio']:.3g}", va="center")
     axes.set_yticks(places, [f"{row['work']}: {row['contender']}" for row in rows])
     axes.set(xscale="log", xlim=(0.7, 150), xlabel="times faster than the peer")
     axes.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1", "2", "5", "10", "20", "50", "100"])
