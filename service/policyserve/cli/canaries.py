@@ -26,7 +26,7 @@ commands = application(help="Try a version on a share of an alias's decisions.")
 Promote = Annotated[str | None, typer.Option(help="when_better moves the alias by itself. [default: never]")]
 
 
-def _show(canary: "Canary", as_json: bool) -> None:
+def _show(canary: Canary, as_json: bool) -> None:
     if as_json:
         print_json(canary)
         return

@@ -29,7 +29,7 @@ def application(**options: Any) -> typer.Typer:
     )
 
 
-def connect(url: str | None) -> "Client":
+def connect(url: str | None) -> Client:
     from policyserve.client.core import Client
 
     return Client(url)
@@ -56,7 +56,7 @@ def parse_pairs(pairs: Iterable[str] | None) -> dict[str, Any]:
     return parsed
 
 
-def print_json(views: "BaseModel | Sequence[BaseModel]") -> None:
+def print_json(views: BaseModel | Sequence[BaseModel]) -> None:
     listed = isinstance(views, Sequence)
     print(json.dumps([view.model_dump() for view in views] if listed else views.model_dump()))  # type: ignore[union-attr]
 
@@ -72,7 +72,7 @@ def cell(value: Any) -> str:
     return "-" if value is None else f"{value:.5g}" if isinstance(value, float) else printable(str(value))
 
 
-def with_error(view: "BaseModel | None", mean: str, error: str | None = None) -> str:
+def with_error(view: BaseModel | None, mean: str, error: str | None = None) -> str:
     """One of a view's fields, with its standard error where it has one."""
     value, spread = getattr(view, mean, None), getattr(view, error or f"{mean}_standard_error", None)
     return cell(value) if spread is None else f"{cell(value)} ± {float(f'{spread:.2g}'):g}"
@@ -89,4 +89,4 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[Any]], when_emp
         return
     lines = [[heading.upper() for heading in headings], *([cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    print("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+    print("\n".join("  ".join(map(str.ljust, line, widths, strict=True)).rstrip() for line in lines))

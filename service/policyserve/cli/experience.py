@@ -105,7 +105,7 @@ def show(
     _print_drift(found, by_day)
 
 
-def _print_drift(found: "Experience", by_day: bool) -> None:
+def _print_drift(found: Experience, by_day: bool) -> None:
     drifts = {(row.version, row.day): row for row in (found.days if by_day else found.versions)}
     unfamiliar = {
         (row.version, row.day): f"{row.unfamiliar:,} of {row.steps:,}"
@@ -124,7 +124,7 @@ def _print_drift(found: "Experience", by_day: bool) -> None:
     print_table((*keys, *headings, "unfamiliar_steps"), rows, "No episode can be set against a prediction yet.")
 
 
-def _drift_cells(drift: "Drift") -> tuple[object, ...]:
+def _drift_cells(drift: Drift) -> tuple[object, ...]:
     changed = f"by {drift.change:+.4g} on {drift.changed_on}" if drift.change is not None else drift.changed
     returns = drift.predicted_return, drift.realised_return, drift.gap
     return drift.episodes, *returns, interval_cell(drift.gap_interval), changed

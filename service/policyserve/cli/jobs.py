@@ -35,7 +35,7 @@ EnvironmentSteps = Annotated[
 _INTERRUPTED = 130
 
 
-def _show(job: "JobHandle", as_json: bool) -> None:
+def _show(job: JobHandle, as_json: bool) -> None:
     if as_json:
         print_json(job)
         return
@@ -55,7 +55,7 @@ def _show(job: "JobHandle", as_json: bool) -> None:
         print(f"It used its steps without confirming the target of {cell(job.target_return)}.")
 
 
-def _follow(job: "JobHandle", wait: bool, as_json: bool, wanted: tuple[str, ...]) -> None:
+def _follow(job: JobHandle, wait: bool, as_json: bool, wanted: tuple[str, ...]) -> None:
     from policyserve.client.jobs import JobFailed
 
     try:

@@ -61,7 +61,7 @@ def models(
         _show_versions(client.model(name), client.versions(name))
 
 
-def _show_versions(model: "Model", versions: list["Version"]) -> None:
+def _show_versions(model: Model, versions: list[Version]) -> None:
     if model.description:
         print(printable(model.description), end="\n\n")
     names = model.aliases | {"best": model.best_version}
@@ -81,7 +81,7 @@ def _show_versions(model: "Model", versions: list["Version"]) -> None:
         print(f"\n{verdict}")
 
 
-def _show_settings(model: "Model", as_json: bool) -> None:
+def _show_settings(model: Model, as_json: bool) -> None:
     if as_json:
         print_json(model)
     else:
@@ -132,7 +132,7 @@ def import_policy(name: str, file: Path, url: Url = None, as_json: AsJson = Fals
         print(f"Imported {printable(str(file))} as {reference}. To serve it, run: policyserve promote {reference}")
 
 
-def _show_alias(alias: "Alias", as_json: bool) -> None:
+def _show_alias(alias: Alias, as_json: bool) -> None:
     if as_json:
         print_json(alias)
     else:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 HEADINGS = ("estimate", "verdict")
 
 
-def cells(estimate: "Estimate | None") -> tuple[str | None, str | None]:
+def cells(estimate: Estimate | None) -> tuple[str | None, str | None]:
     """An estimate without a verdict is only the policy's opinion of itself, so it is left out."""
     if estimate is None or estimate.verdict is None:
         return None, "not judged" if estimate else None
@@ -19,7 +19,7 @@ def cells(estimate: "Estimate | None") -> tuple[str | None, str | None]:
     return with_error(estimate, "predicted_return"), verdict
 
 
-def in_words(version: "Version") -> str | None:
+def in_words(version: Version) -> str | None:
     name, estimate = f"{version.model}@{version.version}", version.estimate
     if estimate is None:
         return None

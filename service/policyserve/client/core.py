@@ -212,7 +212,7 @@ class Client:
         model = self.model(reference)
         return RemotePolicy(self._transport, reference, model.observation_space, model.action_space)
 
-    def download(self, reference: str, file: str | os.PathLike[str] | None = None) -> "LocalPolicy":
+    def download(self, reference: str, file: str | os.PathLike[str] | None = None) -> LocalPolicy:
         """The served file, ready to run in this process. It is also saved if `file` is given."""
         from policyserve.client.local import LocalPolicy
 

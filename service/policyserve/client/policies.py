@@ -175,7 +175,7 @@ class QueryablePolicy(ABC):
             if leaf.picture and isinstance(value, str):
                 return len(leaf.shape)
             return None if isinstance(value, dict) else int(np.ndim(value))
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             return None
 
     @abstractmethod

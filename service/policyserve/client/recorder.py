@@ -45,7 +45,7 @@ class _Piece:
     size: int = 0
     """Of its observations' text."""
 
-    def halves(self) -> list["_Piece"]:
+    def halves(self) -> list[_Piece]:
         """Their ids follow from this one's, so sending them again stores nothing twice."""
         steps = len(self.rewards)
         return [

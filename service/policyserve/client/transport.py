@@ -107,6 +107,6 @@ def _checked(response: httpx.Response) -> httpx.Response:
         return response
     try:
         detail = orjson.loads(response.read())["detail"]
-    except (orjson.JSONDecodeError, KeyError, TypeError):
+    except orjson.JSONDecodeError, KeyError, TypeError:
         detail = f"the server answered {response.status_code} {response.reason_phrase}"
     raise _ERRORS.get(response.status_code, PolicyServeError)(detail)

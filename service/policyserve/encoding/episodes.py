@@ -44,7 +44,7 @@ class Episode:
             backwards.append(following)
         return np.array(backwards[::-1])
 
-    def part(self, start: int, stop: int) -> "Episode":
+    def part(self, start: int, stop: int) -> Episode:
         """These of its steps. It is cut, unless they include the last."""
         stop = min(stop, len(self.rewards))
         return Episode(
@@ -69,7 +69,7 @@ class Episode:
         return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
     @classmethod
-    def unpack(cls, packed: bytes) -> "Episode":
+    def unpack(cls, packed: bytes) -> Episode:
         arrays = safetensors.numpy.load(packed)
         terminated, overrun = arrays["ending"].tolist()
         observations, actions, rewards = arrays["observations"], arrays["actions"], arrays["rewards"]

@@ -76,7 +76,7 @@ class History:
                 values = np.frombuffer(base64.b64decode(text, validate=True), self.dtype.newbyteorder("<"))
                 markers = values.reshape(-1, self.slot_size)[:, -1].tolist()
                 is_sound = set(markers) <= {0, 1} and bool(np.isfinite(values).all())
-            except (binascii.Error, ValueError):
+            except binascii.Error, ValueError:
                 is_sound = False
             if not (text and is_sound):
                 raise InvalidInput(

@@ -66,7 +66,7 @@ class Leaf:
     """A Discrete's texts, which may stand for its numbers."""
 
     @classmethod
-    def of_type(cls, name: str, shape: Sequence[int], dtype: str, path: tuple[str | int, ...] = ()) -> "Leaf":
+    def of_type(cls, name: str, shape: Sequence[int], dtype: str, path: tuple[str | int, ...] = ()) -> Leaf:
         """A leaf that admits whatever its type can hold. Networks are float32, so that bounds float64 too."""
         kind = np.dtype(dtype)
         if kind.kind == "f":

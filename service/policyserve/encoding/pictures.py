@@ -22,7 +22,7 @@ class Picture(NamedTuple):
     """Whether a PNG or JPEG file may stand for it."""
 
     @classmethod
-    def of(cls, shape: tuple[int, ...], dtype: np.dtype[Any]) -> "Picture | None":
+    def of(cls, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Picture | None:
         """Bytes and booleans count from 256 values on. Other numbers may be a table, so they have to be larger."""
         if len(shape) not in (2, 3):
             return None
@@ -46,7 +46,7 @@ class Picture(NamedTuple):
             # Only the header has been read so far, so a file cannot make more pixels than the space holds.
             fits = image.size == (self.width, self.height) and not image.mode.startswith("I")
             pixels = np.atleast_3d(np.asarray(image.convert(_MODES[self.channels]))) if fits else None
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        except OSError, ValueError, SyntaxError, Image.DecompressionBombError:
             raise ValueError("text that is neither") from None
         if pixels is None:
             raise ValueError(

@@ -30,14 +30,14 @@ class Moments(NamedTuple):
     mean: float = 0.0
     squared_deviations: float = 0.0
 
-    def merged(self, other: "Moments") -> "Moments":
+    def merged(self, other: Moments) -> Moments:
         """Chan's update, which stays accurate where the mean is far larger than the spread."""
         episodes, gap = self.episodes + other.episodes, other.mean - self.mean
         weight = other.episodes / (episodes + (episodes == 0))
         squares = self.squared_deviations + other.squared_deviations + gap * gap * self.episodes * weight
         return Moments(episodes, self.mean + gap * weight, squares)
 
-    def including(self, returns: Sequence[float] | Array) -> "Moments":
+    def including(self, returns: Sequence[float] | Array) -> Moments:
         values = np.asarray(returns, np.float64)
         if not len(values):
             return self

@@ -31,7 +31,7 @@ class Sums(NamedTuple):
     realised_squares: float = 0
     gap_squares: float = 0
 
-    def plus(self, other: "Sums") -> "Sums":
+    def plus(self, other: Sums) -> Sums:
         return _total((self, other))
 
     @property

@@ -76,7 +76,7 @@ class Prediction(NamedTuple):
     familiar: Array | None
     """(batch,): whether the observation lies near any that the version learned from. None likewise."""
 
-    def rows(self, start: int, stop: int) -> "Prediction":
+    def rows(self, start: int, stop: int) -> Prediction:
         supported, familiar = (None if flags is None else flags[start:stop] for flags in self[3:])
         return Prediction(
             self.action[start:stop], self.mean[start:stop], self.quantiles[start:stop], supported, familiar
@@ -95,7 +95,7 @@ class Signature:
         self.masks = MaskCodec(self.actions, metadata.mask_layout) if isinstance(self.actions, Choices) else None
         self.observed_mask = find_observed_mask(self.observations, self.actions) if metadata.observes_mask else None
 
-    def labelled(self, labels: Labels) -> "Signature":
+    def labelled(self, labels: Labels) -> Signature:
         """One that also takes a model's labels, which a policy file does not hold."""
         if not labels:
             return self

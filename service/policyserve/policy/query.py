@@ -49,7 +49,7 @@ class Query:
     alpha: float = DEFAULT_ALPHA
     candidates: Array | None = None
 
-    def part(self, start: int, stop: int) -> "Query":
+    def part(self, start: int, stop: int) -> Query:
         feeds = {name: array[start:stop] for name, array in self.feeds.items()}
         count = min(stop, self.count) - start
         return Query(

@@ -37,7 +37,7 @@ class Database:
     def __init__(self, url: str) -> None:
         try:
             self._url = sa.make_url(url)
-        except (sa.exc.ArgumentError, ValueError):
+        except sa.exc.ArgumentError, ValueError:
             raise InvalidInput(
                 "the database URL cannot be read; expected postgresql://USER:PASSWORD@HOST/NAME"
             ) from None
@@ -231,7 +231,7 @@ class Database:
         self.engine.dispose()
 
 
-def _alembic_config(scripts: str | None) -> "Config":
+def _alembic_config(scripts: str | None) -> Config:
     from alembic.config import Config
 
     config = Config()

@@ -48,14 +48,14 @@ LabelList = Annotated[list[Annotated[str, Field(min_length=1, max_length=200)]],
 _Labels = Annotated[LabelList | None, Field(exclude_if=lambda labels: labels is None)]
 
 
-def label_count(space: "Box | Discrete | MultiDiscrete | MultiBinary") -> int:
+def label_count(space: Box | Discrete | MultiDiscrete | MultiBinary) -> int:
     """A Discrete has a label for each of its values, and an array has one for each of its elements."""
     if isinstance(space, Box):
         return math.prod(space.shape or ())
     return int(np.size(space.nvec) if isinstance(space, MultiDiscrete) else np.prod(space.n))
 
 
-def _check_labels(space: "Box | Discrete | MultiDiscrete | MultiBinary") -> None:
+def _check_labels(space: Box | Discrete | MultiDiscrete | MultiBinary) -> None:
     if space.labels is not None and len(space.labels) != label_count(space):
         raise ValueError(f"expected {label_count(space):,} labels, got {len(space.labels):,}")
 
@@ -67,7 +67,7 @@ def _grid(name: str, value: Any, shape: list[int] | None = None) -> Array:
     try:
         array = np.array(value, dtype=np.float64)
         array = array if shape is None else np.broadcast_to(array, shape)
-    except (ValueError, TypeError, OverflowError):
+    except ValueError, TypeError, OverflowError:
         fitting = "" if shape is None else f" of shape {shape}"
         raise ValueError(f"{name} must be a number or nested lists of numbers{fitting}, got {brief(value)}") from None
     if array.size == 0 or array.ndim > 8:
@@ -176,7 +176,7 @@ class Dict(Value):
     """Named parts."""
 
     type: Literal["dict"] = "dict"
-    spaces: dict[str, "Space"] = Field(min_length=1)
+    spaces: dict[str, Space] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _sort_keys(self) -> Self:
@@ -189,7 +189,7 @@ class Tuple(Value):
     """Numbered parts."""
 
     type: Literal["tuple"] = "tuple"
-    spaces: list["Space"] = Field(min_length=1)
+    spaces: list[Space] = Field(min_length=1)
 
 
 Space = Annotated[Box | Discrete | MultiDiscrete | MultiBinary | Dict | Tuple, Field(discriminator="type")]

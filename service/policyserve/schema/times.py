@@ -23,7 +23,7 @@ def utc(text: str) -> str:
     try:
         moment = datetime.fromisoformat(text)
         return timestamp(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise ValueError(f"expected an ISO 8601 time such as 2027-01-01T12:00:00Z, got {brief(text)}") from None
 
 

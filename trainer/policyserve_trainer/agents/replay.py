@@ -87,7 +87,7 @@ class Replay(Stateful):
         flags[-1] = TERMINATED if terminated else CUT
         self._extend(rows[:-1], actions, rewards, True if masks is None else masks[1:], flags, rows[1:])
 
-    def add_newest(self, other: "Replay", count: int) -> None:
+    def add_newest(self, other: Replay, count: int) -> None:
         """Add the last steps of another buffer, which is between episodes. They must fit, as an episode must."""
         steps = np.arange(other.head - min(count, other.size), other.head) % other.size
         rows, actions, rewards = other.observations[steps], other.actions[steps], other.rewards[steps]
@@ -130,7 +130,7 @@ class Replay(Stateful):
         earlier = _back_from(self.flags, oldest, steps, self._history.slots + before)[:, int(before) :]
         return self._history.gather(rows, self._format.unpack(self.observations[earlier]), self.actions, earlier)
 
-    def encoded(self, encode: Callable[[Array], Array]) -> "Replay":
+    def encoded(self, encode: Callable[[Array], Array]) -> Replay:
         """The same steps, with features in place of what the policy saw. Everything else is shared, not copied."""
         view, steps = copy.copy(self), np.arange(self.size)
         view._format, view._history = RowFormat(encode(self.observed(steps[:1])).shape[1], np.float32), None

@@ -68,6 +68,6 @@ def _report(modules: list[str], sender: Connection) -> None:
         roots = [sys.modules[Path(name).stem if name.endswith(".py") else name.partition(".")[0]] for name in modules]
         locations = [next(iter(root.__path__)) if hasattr(root, "__path__") else root.__file__ for root in roots]
         found = {"ids": registered_ids(), "locations": locations}
-    except (Exception, SystemExit):
+    except Exception, SystemExit:
         found = {"error": traceback.format_exc(limit=-2)}
     sender.send_bytes(orjson.dumps(found))

@@ -65,7 +65,7 @@ class Player:
                 memory = history.advance(seen, policy.actions.encode(action[None]))
             try:
                 reward, terminated, timed_out = simulator.step(action)
-            except (Exception, SystemExit):
+            except Exception, SystemExit:
                 # An environment need not work past its time limit: it may have run out of recorded data.
                 if step < self._steps_within_limit:
                     raise

@@ -77,7 +77,7 @@ class Simulator:
             observation, reward, terminated, truncated, info = self._env.step(
                 int(action) if self._scalar_actions else np.array(action)
             )
-        except (Exception, SystemExit):
+        except Exception, SystemExit:
             self._has_raised = True
             raise
         reward = np.asarray(reward, np.float64).item()

@@ -86,7 +86,7 @@ class Mlp(Stateful):
                 array[...] = rng.uniform(-bound, bound, array.shape)
         return self
 
-    def clone(self) -> "Mlp":
+    def clone(self) -> Mlp:
         twin = Mlp(self.sizes, self.layer_norm)
         twin.parameters[:] = self.parameters
         return twin

@@ -66,7 +66,7 @@ class Effort(NamedTuple):
             updates, most_steps(factory, _MOST_PIXELS if seconds == math.inf else _MOST_PIXELS_AT_A_STOP), seconds
         )
 
-    def share(self, share: float) -> "Effort":
+    def share(self, share: float) -> Effort:
         return Effort(math.ceil(share * self.updates), self.steps, share * self.seconds)
 
 

@@ -83,8 +83,7 @@ class FastPath:
         if not query.single and query.count > rows_per_turn(served, query):
             return False
 
-        # The annotation is quoted because it would be evaluated for each query.
-        def conclude(outputs: "Array | Prediction | Exception") -> None:
+        def conclude(outputs: Array | Prediction | Exception) -> None:
             try:
                 if isinstance(outputs, Exception):
                     raise outputs

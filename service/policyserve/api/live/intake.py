@@ -261,7 +261,7 @@ def _judge(
     for version, episodes in by_version.items():
         try:
             policy = _policy(versions.read_file(database, name, str(version), "policy")[1])
-        except (NotFound, Conflict):
+        except NotFound, Conflict:
             # A version that has been deleted or damaged since it acted can no longer say what it expected.
             continue
         unexplored = {index: episode for index, episode in episodes.items() if not played[index].explored}

@@ -131,7 +131,7 @@ class Post:
         texts = {name: text(values) for name, values in outcome.items() if values is not None}
         return vars(self) | texts | {"observations": {name: text(values) for name, values in self.observations.items()}}
 
-    def halves(self) -> Iterator["Post"]:
+    def halves(self) -> Iterator[Post]:
         count = len(self.ids) // 2
         cuts = [count, int(self.steps[:count].sum()), int(self.steps[:count].sum()) + count]
         for episodes, steps, seen in ([slice(cut) for cut in cuts], [slice(cut, None) for cut in cuts]):

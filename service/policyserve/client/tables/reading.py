@@ -95,7 +95,7 @@ class Table:
                 raise InvalidInput(f"column {brief(name)} holds several values in a cell: give each its own column")
         self._load(source, parameters, positions)
 
-    def _load_text(self, text: "_Text") -> None:
+    def _load_text(self, text: _Text) -> None:
         columns = {f"text{at}": "VARCHAR" for at in range(len(text.header))}
         source = (
             f"read_csv($file, auto_detect = false, header = false, skip = {text.header_row - 1}, columns = {columns}, "

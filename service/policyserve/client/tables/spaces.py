@@ -55,7 +55,7 @@ def _action_space(table: Table, columns: Columns, decimal_comma: bool) -> Space:
     lows, highs, whole, different = zip(*summaries, strict=True)
     names = [plain(name) for name in columns.action]
     if columns.continuous or not all(whole):
-        low, high = zip(*map(_rounded_outwards, lows, highs), strict=True)
+        low, high = zip(*map(_rounded_outwards, lows, highs, strict=True), strict=True)
         return Box(low=low, high=high, labels=names) if others else Box(low=low[0], high=high[0])
     counts = [int(high - low) + 1 for low, high in zip(lows, highs, strict=True)]
     taken = math.prod(counts) if others else different[0]

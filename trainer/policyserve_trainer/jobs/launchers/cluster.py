@@ -54,7 +54,7 @@ class RayLauncher:
                 "set POLICYSERVE_SNAPSHOT_URL to a store that every node reaches, such as s3://bucket/prefix"
             )
 
-    def launch(self, claim: Claim) -> "_Task":
+    def launch(self, claim: Claim) -> _Task:
         # The cluster may have grown since the trainer started.
         self._require_shared_storage()
         # The algorithm may be unknown until the environment has been built, and DDPG's presets are the larger.

@@ -20,7 +20,7 @@ class LocalLauncher:
         self._gpu_users: dict[int, ProcessTree] = {}
         warm_up()
 
-    def launch(self, claim: Claim) -> "_Child":
+    def launch(self, claim: Claim) -> _Child:
         return _Child(lambda: self._start_if_free(claim))
 
     def _start_if_free(self, claim: Claim) -> ProcessTree | None:
