@@ -89,7 +89,7 @@ class Tower(nn.Module):
         # On the CPU, NumPy lays them out with channels last several times quicker than torch does.
         library: Any = torch if isinstance(frames[0], torch.Tensor) else np
         if channels_first:
-            frames = [library.moveaxis(frame.reshape(-1, channels, height, width), 1, 3) for frame in frames]
+            frames = [frame.reshape(-1, channels, height * width).swapaxes(1, 2) for frame in frames]
         stacked = library.concatenate([frame.reshape(-1, height, width, channels) for frame in frames], axis=3)
         values = torch.as_tensor(stacked).permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.channels_last)
         return nn.functional.avg_pool2d(values, self._pooling) if self._pooling > 1 else values
