@@ -11,7 +11,7 @@ from policyserve.encoding.history import History
 from policyserve.encoding.observations import Leaf
 from policyserve.schema.hyperparameters import Hyperparameters
 from policyserve.schema.spaces import Array
-from policyserve_trainer.networks.devices import Recorded, Values, find_device
+from policyserve_trainer.networks.devices import Recorded, Values, select_device
 from policyserve_trainer.networks.encoders import Encoder
 from policyserve_trainer.networks.exposure import Exposure
 from policyserve_trainer.networks.graph import Graph
@@ -31,7 +31,7 @@ class Convolutional(Stateful):
     def __init__(self, history: History, others: Encoder, config: Hyperparameters, rng: np.random.Generator) -> None:
         self._history, self._others, self._config = history, others, config
         self._leaves: list[Leaf] = history.observations.pictures
-        self._device = find_device(config.device)
+        self._device = select_device(config.device)
         self._online = Towers(history, config, rng, self._device)
         self.features = others.features + self._online.features
         self._target = copy.deepcopy(self._online).requires_grad_(False)

@@ -11,7 +11,7 @@ type Values = Array | torch.Tensor
 """An array on the CPU, or a tensor on a GPU."""
 
 
-def find_device(name: str) -> torch.device:
+def select_device(name: str) -> torch.device:
     device = torch.device(name)
     if device.type == "cpu":
         return device
