@@ -5,13 +5,21 @@ import os
 import time
 from statistics import median
 
+import numpy as np
+
 from benchmarks.common import client_of, run_parts, temporary_service, train_all
 from benchmarks.peers.harness import stop_job
 from benchmarks.tasks import TASKS
+from policyserve.policy.calibration import calibrate
+from policyserve.policy.file import Policy
+from policyserve_trainer.agents.clock import Clock
+from policyserve_trainer.environments.rollouts import Player, overrun_for
 from tests.support.service import ALL_TEST_ENVIRONMENTS
+from tests.support.training import build
 from tests.support.truth import acting, scores
 
 SEEDS = range(5)
+CHECKED_STEPS, CHECKED_EPISODES, FIRST_CHECKED_SEED = 50_000, 1000, 700_000_000
 UNITS = {
     "as they are": {},
     "rewards x 0.001": {"reward_scale": 0.001},
@@ -41,11 +49,25 @@ def evaluation_share(job):
     return job["evaluation_seconds"] / sum(job[f"{part}_seconds"] for part in ("train", "evaluation", "settling"))
 
 
-def calibration(versions):
-    reports = [version.evaluation.calibration for version in versions]
+def _checked(service, env, model):
+    """The served file on new episodes, since the version's own test has too few to show a bias of a tenth."""
+    policy = Policy(service.http.get(f"/v1/models/{model}/versions/best/policy.onnx").content)
+    simulator = build(env).simulator
+    player, episodes = Player(simulator, Clock(policy.observations.width, "cuts"), lambda: None), []
+    while simulator.calls < CHECKED_STEPS and len(episodes) < CHECKED_EPISODES:
+        seed = FIRST_CHECKED_SEED + len(episodes)
+        episodes.append(player.play(policy, seed, CHECKED_STEPS, overrun_for(policy.metadata.gamma))[0])
+    visited = np.concatenate([episode.observations[: episode.steps] for episode in episodes])
+    return calibrate(policy, episodes), 1 - policy.familiar(visited).mean()
+
+
+def calibration(service, env, models):
+    reports, unfamiliar = zip(*(_checked(service, env, model) for model in models), strict=True)
     return {
         "bias": round(median(abs(report.bias / (report.realised_mean or math.nan)) for report in reports), 3),
         "coverage_80": round(median(report.coverage_80 for report in reports), 2),
+        "unfamiliar": round(float(median(unfamiliar)), 4),
+        "off_by": " ".join(f"{report.bias:+.2g}/{report.realised_mean:.3g}" for report in reports),
     }
 
 
@@ -61,7 +83,7 @@ def tasks():
                 **summary(own),
                 "evaluation_share": round(median(map(evaluation_share, own)), 2),
                 "settling_seconds": round(median(job["settling_seconds"] for job in own), 1),
-                **calibration([client.version(job["model"]) for job in own]),
+                **calibration(service, env, [job["model"] for job in own]),
                 "in_a_plain_loop": " ".join(f"{score:.3g}" for score in played),
             }
 
@@ -72,7 +94,8 @@ def stops():
         for env in TASKS:
             seconds, versions = zip(*(_stop(service, env, seed) for seed in SEEDS), strict=True)
             settled = all(version.settled for version in versions)
-            yield {"task": env, "seconds": round(median(seconds), 1), "settled": settled, **calibration(versions)}
+            row = {"task": env, "seconds": round(median(seconds), 1), "settled": settled}
+            yield row | calibration(service, env, [version.model for version in versions])
 
 
 def _stop(service, env, seed):
