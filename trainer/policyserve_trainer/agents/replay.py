@@ -141,9 +141,13 @@ class Replay(Stateful):
                 view.observations[self.next_rows[cut]] = encode(self.next_observations(cut))
         return view
 
-    def sample(self, rng: np.random.Generator, count: int, n_step: int, gamma: float) -> Batch:
+    def sample(
+        self, rng: np.random.Generator, count: int, n_step: int, gamma: float, among: Array | None = None
+    ) -> Batch:
+        """`among` holds, for each draw, how many of the first steps it may fall on."""
         # Scaling uniform floats takes a third of the time of Generator.integers.
-        return self.transitions((rng.random(count) * self.size).astype(np.int64), n_step, gamma)
+        first = rng.random(count) * (self.size if among is None else among)
+        return self.transitions(first.astype(np.int64), n_step, gamma)
 
     def transitions(self, first: Array, n_step: int, gamma: float) -> Batch:
         last, returns, discounts = np.empty_like(first), np.empty(len(first)), np.empty(len(first))

@@ -102,7 +102,7 @@ class EnvironmentSource(Stateful):
 
     def settling_replay(
         self, policy: Policy, step: int, most_steps: int, most_kept: int, played: Sequence[Episode]
-    ) -> Replay:
+    ) -> tuple[Replay, int]:
         """What the policy has `played`, more of that as far as the budget goes, and the newest steps of training."""
         factory, config = self._factory, self._factory.config
         usual = min(max(min(5 * step, 14_000), step), most_kept)
@@ -128,5 +128,6 @@ class EnvironmentSource(Stateful):
             # A return goes on past the time limit, so some episodes must show what happens there.
             overrun = overrun_for(config.gamma) * (count % _EPISODES_PER_OVERRUN == 0)
             factory.store(self._player.play(policy, fresh_seeds(rng, 1)[0], left, overrun, deviation)[0], replay)
+        own_steps = replay.size
         replay.add_newest(self.replay, trained)
-        return replay
+        return replay, own_steps

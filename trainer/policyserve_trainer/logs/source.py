@@ -151,8 +151,8 @@ class ExperienceSource(Stateful):
 
     def settling_replay(
         self, policy: Policy, step: int, most_steps: int, most_kept: int, played: Sequence[Episode]
-    ) -> Replay:
-        return self.replay
+    ) -> tuple[Replay, int]:
+        return self.replay, 0
 
     def conclude(
         self, export: Callable[[Agent], Policy], has_canary: bool, boldest: Agent | None

@@ -53,19 +53,19 @@ def settle(
     """`most_steps` is what it may gather from the environment, beside the episodes that the agent has `played`."""
     with run.doing("settling"):
         policy = run.export(agent)
-        replay = run.source.settling_replay(policy, run.step, most_steps, effort.steps, played)
+        replay, own_steps = run.source.settling_replay(policy, run.step, most_steps, effort.steps, played)
         settler = _settler(run, agent, replay)
     if paired_test and _improves(run) and settler.can_improve(effort):
         with run.doing("settling"):
+            settler.start_afresh_if_affordable(effort)
             improved = settler.improve(effort.share(_FOR_IMPROVING))
             candidate, effort = run.export(improved, improved.critic, replay), effort.share(1 - _FOR_IMPROVING)
         with run.doing("evaluating"):
             if scores := paired_test(candidate, policy):
                 return Settled(improved, candidate, scores)
     with run.doing("settling"):
-        return Settled(
-            agent, run.export(agent, settler.evaluate(policy, effort, run.source.held_out(agent)), replay), None
-        )
+        critic = settler.evaluate(policy, effort, run.source.held_out(agent), own_steps)
+        return Settled(agent, run.export(agent, critic, replay), None)
 
 
 def _improves(run: Run) -> bool:

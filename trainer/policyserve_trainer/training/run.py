@@ -48,8 +48,8 @@ class Source(Protocol):
 
     def settling_replay(
         self, policy: Policy, step: int, most_steps: int, most_kept: int, played: Sequence[Episode]
-    ) -> Replay:
-        """The experience that this policy's returns are fitted to."""
+    ) -> tuple[Replay, int]:
+        """The experience that this policy's returns are fitted to, and how many of its first steps are the policy's."""
 
     def support(self, agent: Agent) -> Support | None: ...
 

@@ -32,13 +32,19 @@ _OVERRIDES = {
     "twin": False,
 }
 _USUAL_UPDATES, _MOST_UPDATES = 2400, 25_000
-# The critic's size up to which the usual number of updates takes about two seconds.
-_USUAL_PARAMETERS = 35_000
-_IMPROVEMENTS, _UPDATES_PER_PULL, _UPDATES_PER_STEP_OF_HORIZON = 8, 8, 150
+# The critic's size up to which the usual number of updates takes about these seconds.
+_USUAL_PARAMETERS, _USUAL_SECONDS = 35_000, 2
+_IMPROVEMENTS, _UPDATES_PER_PULL = 8, 8
+# The updates that each needs, for each step of the horizon.
+_TO_IMPROVE, _TO_START_AFRESH = 150, 1000
 # A stronger pull on the actions' heads blurs their real differences, and with none they keep more noise.
 _PULL = 0.25
 # Longer sums of rewards carry values back sooner, and shorter ones are less noisy.
 _MOST_SUMMED_STEPS, _SUMS_PER_HORIZON = 16, 3
+
+# A fit is best where its data is thickest, and a stop has mostly the steps of earlier policies. So this share of its
+# batches is kept for the policy's own steps, or less where they are so few that they would be learned by heart.
+_FOCUS_AT_A_STOP, _FOCUS_PER_SHARE_OF_STEPS = 0.75, 4
 
 _MOST_STEPS, _MOST_PIXELS, _MOST_PIXELS_AT_A_STOP = 150_000, 2**28, 2**23
 
@@ -56,18 +62,20 @@ class Effort(NamedTuple):
     """The most that it gathers, and the most that it takes from training."""
     seconds: float = math.inf
     """Only a stop sets this, because a finished job's result must not depend on the machine's load."""
+    focus: float = 0.0
+    """The most of a batch that is kept for the policy's own steps."""
 
     @classmethod
     def after(cls, trained_updates: int, agent: Agent, factory: Factory, seconds: float = math.inf) -> Self:
         """As many updates as take a few seconds, or less time than training did."""
         affordable = int(_USUAL_UPDATES * min(_USUAL_PARAMETERS / len(agent.critic.network.online.parameters), 1))
         updates = factory.config.settle_updates or min(max(affordable, trained_updates // 2, 1), _MOST_UPDATES)
-        return cls(
-            updates, most_steps(factory, _MOST_PIXELS if seconds == math.inf else _MOST_PIXELS_AT_A_STOP), seconds
-        )
+        if seconds == math.inf:
+            return cls(updates, most_steps(factory))
+        return cls(updates, most_steps(factory, _MOST_PIXELS_AT_A_STOP), seconds, _FOCUS_AT_A_STOP)
 
     def share(self, share: float) -> Effort:
-        return Effort(math.ceil(share * self.updates), self.steps, share * self.seconds)
+        return self._replace(updates=math.ceil(share * self.updates), seconds=share * self.seconds)
 
 
 class Settler:
@@ -84,6 +92,7 @@ class Settler:
             self._replay, self._features = replay.encoded(self._encode), lambda features: features
         self._config = config = factory.config.model_copy(update=_OVERRIDES)
         self._critic = Critic(agent.encoder.features, factory.actions, quantile_loss(config), config, rng)
+        self._untrained = self._critic.network.online.parameters.copy()
         self._critic.network.load(agent.critic.network.average.parameters)
         self._critic.units.restore(agent.critic.units.state())
         episode_length = replay.size / max(int(np.count_nonzero(replay.flags[: replay.size] & LAST)), 1)
@@ -94,9 +103,17 @@ class Settler:
         self._check_in()
         return self._agent.encoder.served(rows)
 
+    def _updates_per_step_of_horizon(self, effort: Effort) -> float:
+        return min(effort.updates, _USUAL_UPDATES * effort.seconds / _USUAL_SECONDS) / self._horizon
+
     def can_improve(self, effort: Effort) -> bool:
         """A new policy leaves the episodes that were played, so its values travel back only a step or two at a time."""
-        return effort.updates >= _UPDATES_PER_STEP_OF_HORIZON * self._horizon
+        return self._updates_per_step_of_horizon(effort) >= _TO_IMPROVE
+
+    def start_afresh_if_affordable(self, effort: Effort) -> None:
+        """A network that has long chased training's targets ends with a worse fit than an untrained one."""
+        if self._updates_per_step_of_horizon(effort) >= _TO_START_AFRESH:
+            self._critic.network.load(self._untrained)
 
     def improve(self, effort: Effort) -> Agent:
         """For discrete actions: policy iteration, which ends with one network that both acts and predicts."""
@@ -106,25 +123,32 @@ class Settler:
             predictions = critic.for_each_action(self._features(replay.next_observations(steps)))
             return greedy(predictions, critic.quantiles, replay.next_masks[steps])[:, None]
 
-        self._fit(best, _IMPROVEMENTS, effort, None)
+        self._fit(best, _IMPROVEMENTS, effort)
         improved = self._factory.agent(copy_weights(self._agent))
         improved.critic.network.load(critic.network.online.parameters)
         improved.critic.units.restore(critic.units.state())
         return improved
 
-    def evaluate(self, policy: Policy, effort: Effort, held_out: HeldOut | None) -> Critic:
-        """The returns of a policy that stays as it is. It stops where `held_out` is fitted best."""
+    def evaluate(self, policy: Policy, effort: Effort, held_out: HeldOut | None, own_steps: int) -> Critic:
+        """The returns of a policy that stays as it is. It stops where `held_out` is fitted best.
+
+        The replay begins with `own_steps` that this policy played.
+        """
 
         def frozen(steps: Array) -> Array:
             rows, masks = self._raw.next_observations(steps), self._raw.next_masks[steps]
             return policy.actions.encode(policy.act(policy.feeds(rows, masks if masks.size else None)))
 
-        self._fit(frozen, 1, effort, held_out)
+        self._fit(frozen, 1, effort, held_out, own_steps)
         return self._critic
 
-    def _fit(self, choose: Chooser, rounds: int, effort: Effort, held_out: HeldOut | None) -> None:
+    def _fit(
+        self, choose: Chooser, rounds: int, effort: Effort, held_out: HeldOut | None = None, own_steps: int = 0
+    ) -> None:
         """`choose` is asked again at the start of each round."""
         critic, features, replay = self._critic, self._features, self._replay
+        focus = min(_FOCUS_PER_SHARE_OF_STEPS * own_steps / replay.size, effort.focus)
+        among = np.where(np.arange(_BATCH) < int(focus * _BATCH), own_steps, replay.size)
         least_error, best, started, followed = math.inf, critic.state(), time.monotonic(), 0
         for update in range(effort.updates):
             self._check_in()
@@ -134,7 +158,7 @@ class Settler:
                 next_actions, followed = self._follow(choose), int(progress * rounds) + 1
             # Plain quantile regression never stops jittering, so the step size has to end at zero.
             critic.network.anneal(progress)
-            batch = replay.sample(self._rng, _BATCH, self._n_step, self._config.gamma)
+            batch = replay.sample(self._rng, _BATCH, self._n_step, self._config.gamma, among)
             r, d = critic.rewards_and_discounts(batch)
             y = r + d * critic.target(features(batch.next_observations), next_actions.take(batch.last_steps, 0))
             critic.fit(features(batch.observations), batch.actions, y)
