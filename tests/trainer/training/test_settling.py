@@ -5,7 +5,7 @@ import pytest
 
 from policyserve_trainer.training.settling import Effort, Settler
 from tests.support.service import QUICK
-from tests.support.training import train
+from tests.support.training import build, train
 
 
 @pytest.fixture(scope="module")
@@ -46,3 +46,11 @@ def test_only_a_fit_with_updates_to_spare_starts_afresh(run, updates, seconds, a
 def test_a_stop_tries_no_improvement_that_its_seconds_could_not_finish(run):
     settler = settler_of(run, np.ones(10))
     assert [settler.can_improve(Effort(25_000, 10, seconds)) for seconds in (math.inf, 0.1)] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("env", "seconds", "focuses"), [("CartPole-v1", 4, True), ("CartPole-v1", math.inf, False), ("Taxi-v4", 4, False)]
+)
+def test_only_a_stop_on_numbers_has_a_focus(env, seconds, focuses):
+    built = build(env).run
+    assert (Effort.after(0, built.agent, built.factory, seconds).focus > 0) == focuses

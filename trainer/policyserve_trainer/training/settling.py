@@ -72,7 +72,9 @@ class Effort(NamedTuple):
         updates = factory.config.settle_updates or min(max(affordable, trained_updates // 2, 1), _MOST_UPDATES)
         if seconds == math.inf:
             return cls(updates, most_steps(factory))
-        return cls(updates, most_steps(factory, _MOST_PIXELS_AT_A_STOP), seconds, _FOCUS_AT_A_STOP)
+        # Each category is fitted by itself, so steps elsewhere do not bend its value, and none can be spared.
+        focus = 0.0 if all(leaf.categorical for leaf in factory.observations.leaves) else _FOCUS_AT_A_STOP
+        return cls(updates, most_steps(factory, _MOST_PIXELS_AT_A_STOP), seconds, focus)
 
     def share(self, share: float) -> Effort:
         return self._replace(updates=math.ceil(share * self.updates), seconds=share * self.seconds)
