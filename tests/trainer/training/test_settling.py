@@ -29,7 +29,8 @@ def means(run, critic):
 @pytest.mark.parametrize(("own_steps", "weight"), [(200, 0.8), (10, 0.05)])
 def test_the_policys_own_steps_outweigh_trainings_unless_they_are_few(run, own_steps, weight):
     settler = settler_of(run, np.arange(1000) < own_steps)
-    critic = settler.evaluate(run.export(run.agent), Effort(1000, 1000, focus=0.75), None, own_steps)
+    critic = settler.evaluate(run.export(run.agent), Effort(5000, 1000, focus=0.75), None, own_steps)
+    assert critic.network.steps == 1200
     assert means(run, critic)[0] == pytest.approx(weight, abs=0.02)
 
 

@@ -45,6 +45,8 @@ _MOST_SUMMED_STEPS, _SUMS_PER_HORIZON = 16, 3
 # A fit is best where its data is thickest, and a stop has mostly the steps of earlier policies. So this share of its
 # batches is kept for the policy's own steps, or less where they are so few that they would be learned by heart.
 _FOCUS_AT_A_STOP, _FOCUS_PER_SHARE_OF_STEPS = 0.75, 4
+# They hold only a few episodes, whose own returns a longer fit would give with too little spread.
+_MOST_FOCUSED_UPDATES = 1200
 
 _MOST_STEPS, _MOST_PIXELS, _MOST_PIXELS_AT_A_STOP = 150_000, 2**28, 2**23
 
@@ -141,6 +143,8 @@ class Settler:
             rows, masks = self._raw.next_observations(steps), self._raw.next_masks[steps]
             return policy.actions.encode(policy.act(policy.feeds(rows, masks if masks.size else None)))
 
+        if effort.focus and own_steps:
+            effort = effort._replace(updates=min(effort.updates, _MOST_FOCUSED_UPDATES))
         self._fit(frozen, 1, effort, held_out, own_steps)
         return self._critic
 
