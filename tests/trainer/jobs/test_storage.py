@@ -34,9 +34,12 @@ def test_a_full_disk_fails_the_job_shows_in_monitoring_and_is_freed_by_a_delete(
         answer, job = service.post("/v1/models/old/act", QUERY), service.submit(**JOB | {"steps": 10**7})
         service.wait(job, lambda job: job["step"])
         assert "policyserve_disk_full 1.0" not in service.http.get("/metrics").text
+        database = Database(sqlite_url(disk / "registry.db"))
 
         def fill_until_failed():
-            fill(disk / "filler")
+            fill(filler := disk / "filler")
+            # If the filler kept the reserve that the failing job has just released, the job could not store its end.
+            os.truncate(filler, max(filler.stat().st_size - database.lent_from_reserve(), 0))
             return service.get(f"/v1/jobs/{job}")["state"] == "failed"
 
         eventually(fill_until_failed, seconds=20)
@@ -45,7 +48,7 @@ def test_a_full_disk_fails_the_job_shows_in_monitoring_and_is_freed_by_a_delete(
         eventually(lambda: not service.job_processes())
         # The filler may have taken the reserve in the moment when the failing job released it.
         (disk / "filler").unlink()
-        (database := Database(sqlite_url(disk / "registry.db"))).fill_reserve()
+        database.fill_reserve()
         fill(disk / "filler")
         with database.using_reserve():
             assert "policyserve_disk_full 1.0" in service.http.get("/metrics").text
