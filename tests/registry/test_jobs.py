@@ -56,6 +56,14 @@ def test_a_trainer_leaves_jobs_that_only_another_can_run(database):
     assert leases.claim(database, "owner", ["CartPole-v1"]) is None
 
 
+def test_a_job_that_waits_for_a_gpu_holds_up_no_other_job_and_no_other_trainer(database):
+    on_gpu = submit(database, hyperparameters={"device": "cuda"})
+    on_cpu = submit(database)
+    assert leases.claim(database, "owner", busy_devices={"cuda"}).lease.job == on_cpu
+    assert leases.claim(database, "owner", busy_devices={"cuda"}) is None
+    assert leases.claim(database, "another", busy_devices={"cuda:1"}).lease.job == on_gpu
+
+
 def test_a_refused_resume_leaves_a_failed_job_as_it_was_even_after_a_crash(database):
     leases.recover(database, begin(database), "it died", RESTARTS)
     leases.end(database, leases.claim(database, "owner").lease, Ending("failed", "it broke", "line 7"))

@@ -64,16 +64,24 @@ def _hold(connection: sa.Connection, lease: Lease, **values: Any) -> sa.Row[Any,
     return connection.execute(sa.select(*returned).where(c.id == lease.job)).one()
 
 
-def claim(database: Database, owner: str, skipped_envs: Collection[str] = ()) -> Claim | None:
+def claim(
+    database: Database, owner: str, skipped_envs: Collection[str] = (), busy_devices: Collection[str] = ()
+) -> Claim | None:
     """Take the oldest free job. It stays `queued` until its process begins, since a cluster may keep it waiting."""
     c = t.jobs.c
     free = (c.state == "queued") & c.owner.is_(None)
-    oldest = sa.select(c.id).where(free, c.env.is_(None) | c.env.not_in(skipped_envs)).order_by(c.id).limit(1)
+    queue = sa.select(c.id, c.spec).where(free, c.env.is_(None) | c.env.not_in(skipped_envs)).order_by(c.id)
+
+    def oldest(connection: sa.Connection) -> int | None:
+        # Not in SQL, because PostgreSQL cannot look into JSON that has a NUL character anywhere.
+        waiting = connection.execute(queue if busy_devices else queue.limit(1)).all()
+        return next((job for job, spec in waiting if spec["hyperparameters"].get("device") not in busy_devices), None)
+
     with database.read() as connection:
-        if connection.scalar(oldest) is None:
+        if oldest(connection) is None:
             return None
     with database.write() as connection:
-        job = connection.scalar(oldest)
+        job = oldest(connection)
         taking = t.jobs.update().where(free, c.id == job).values(owner=owner, attempt=c.attempt + 1, releasing=False)
         if not connection.execute(taking).rowcount:
             return None

@@ -12,7 +12,7 @@ _MOST_CAUSES = 5
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$"
 EPISODE_ID_PATTERN = r"^[^\x00-\x1f\x7f]{1,200}$"
 DESCRIPTION_PATTERN = r"^[^\x00-\x08\x0b\x0c\x0e-\x1f\x7f]*$"
-DEVICE_PATTERN = r"^(cpu|cuda(:[0-9]{1,2})?)$"
+DEVICE_PATTERN = r"^(cpu|cuda(:[1-9]?[0-9])?)$"
 PATTERNS_IN_WORDS = {
     DEVICE_PATTERN: "cpu, cuda, or cuda:N with the number of a GPU",
     NAME_PATTERN: "up to 100 letters, digits, dots, dashes and underscores, the first a letter or a digit",

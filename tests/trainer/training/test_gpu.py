@@ -35,10 +35,11 @@ def test_a_resumed_job_ends_with_the_same_file(continuous):
     assert train_with_a_stop("Spot-v0", 500, **spec).last.file == train("Spot-v0", **spec).last.file
 
 
-def test_a_second_job_waits_for_the_gpu_and_both_are_served(service):
+def test_a_second_job_waits_for_the_gpu_without_holding_a_slot(service):
     first = service.submit(env="Spot-v0", model="gpu-first", steps=10**6, hyperparameters=ON_GPU)
     service.wait(first, until=lambda job: job["step"] > 600)
     second = service.submit(env="Spot-v0", model="gpu-second", steps=300, hyperparameters=ON_GPU)
+    service.train(env="CartPole-v1", model="beside-gpu", steps=100, hyperparameters=QUICK)
     later = service.get(f"/v1/jobs/{first}")["step"] + 2000
     service.wait(first, until=lambda job: job["step"] > later)
     assert service.get(f"/v1/jobs/{second}")["state"] == "queued"

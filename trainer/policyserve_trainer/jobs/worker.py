@@ -121,7 +121,9 @@ class Worker:
     def _fill_slots(self) -> None:
         # A job that no trainer knows is claimed too, so that it fails with the reason instead of waiting for ever.
         skipped = self._others_envs.difference(self._catalogue.ids)
-        while len(self._running) < self._launcher.slots and (claim := leases.claim(self._database, self._id, skipped)):
+        while len(self._running) < self._launcher.slots and (
+            claim := leases.claim(self._database, self._id, skipped, self._launcher.busy_devices())
+        ):
             # A connection must not cross a fork.
             self._database.close()
             try:

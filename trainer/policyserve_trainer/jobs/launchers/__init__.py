@@ -18,4 +18,7 @@ class Running(Protocol):
 class Launcher(Protocol):
     slots: int
 
+    def busy_devices(self) -> set[str]:
+        """Jobs that name one of these stay in the queue, where another trainer may take them."""
+
     def launch(self, claim: Claim) -> Running: ...

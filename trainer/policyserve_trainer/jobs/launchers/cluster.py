@@ -54,6 +54,10 @@ class RayLauncher:
                 "set POLICYSERVE_SNAPSHOT_URL to a store that every node reaches, such as s3://bucket/prefix"
             )
 
+    def busy_devices(self) -> set[str]:
+        """Ray queues a task for a GPU itself."""
+        return set()
+
     def launch(self, claim: Claim) -> _Task:
         # The cluster may have grown since the trainer started.
         self._require_shared_storage()
