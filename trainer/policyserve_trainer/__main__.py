@@ -1,5 +1,6 @@
 """`python -m policyserve_trainer [SERVICE PARENT]`, which `policyserve serve` and `policyserve trainer` run."""
 
+import gc
 import logging
 import os
 import sys
@@ -23,6 +24,8 @@ def main(service: str | None = None, parent: str | None = None) -> int:
         os.environ.pop(name, None)
     # These are read at import. A job raises torch's count to its own `threads`.
     os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    # Importing and warming up make little garbage, and looking for it takes a sixth of the start.
+    gc.disable()
     from policyserve_trainer.jobs.worker import Worker
 
     try:
@@ -31,6 +34,9 @@ def main(service: str | None = None, parent: str | None = None) -> int:
     except PolicyServeError as error:
         logging.getLogger("policyserve_trainer").error("%s", error)
         return 1 if isinstance(error, Unavailable) else CONFIGURATION_ERROR
+    # Otherwise a child's first collection would touch, and so copy, every page that it shares with this process.
+    gc.freeze()
+    gc.enable()
     worker.run()
     return 0
 

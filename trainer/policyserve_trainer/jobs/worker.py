@@ -1,7 +1,6 @@
 """The trainer process: it claims jobs, supervises their processes, and recovers jobs whose owner is gone."""
 
 import contextlib
-import gc
 import logging
 import os
 import secrets
@@ -54,8 +53,6 @@ class Worker:
     def run(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._leave)
-        # Otherwise a child's first collection would touch, and so copy, every page that it shares with this process.
-        gc.freeze()
         _log.info("trainer ready, for %d jobs at a time", self._launcher.slots)
         while not self._leaving:
             for chore in (self._announce, self._supervise, self._fill_slots, self._keep_house):
