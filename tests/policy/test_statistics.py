@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from policyserve.policy.statistics import cvar, midpoints, quantile_at, spread
+from policyserve.policy.statistics import cvar, midpoints, quantile_at, spread, stretched
 
 QUANTILES = np.float32([1, 2, 3, 4])
 
@@ -19,3 +19,7 @@ def test_cvar_is_never_above_the_mean():
 def test_midpoints_and_spread():
     assert midpoints(4).tolist() == [0.125, 0.375, 0.625, 0.875]
     assert spread(QUANTILES + 1e6) == pytest.approx(1.25**0.5)
+
+
+def test_stretching_leaves_the_usual_outcome_where_it_is_beside_a_rare_disaster():
+    assert stretched(np.array([-100.0, 1, 1, 1, 1]), 2).tolist() == [-201, 1, 1, 1, 1]

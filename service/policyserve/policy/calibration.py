@@ -10,13 +10,14 @@ import numpy as np
 from policyserve.encoding.episodes import Episode
 from policyserve.encoding.observations import as_written
 from policyserve.policy.file import Policy
-from policyserve.policy.statistics import quantile_at
+from policyserve.policy.statistics import pinball_loss, quantile_at, stretched
 from policyserve.schema.reports import Calibration
 from policyserve.schema.spaces import Array
 
 _MOST_STATES = 2000
 # Past this weight on the prediction at a cut, a realised return is no longer independent of the prediction.
 _NOTABLE_TAIL_WEIGHT = 0.02
+_WIDENINGS = [1.1**power for power in range(25)]
 
 
 def _states(policy: Policy, episodes: Sequence[Episode], steps: Sequence[Array | slice]) -> tuple[Array, Array | None]:
@@ -72,7 +73,8 @@ def _with_masks(policy: Policy, episode: Episode) -> Episode | None:
     return shorter if shorter.steps else None
 
 
-def calibrate(policy: Policy, episodes: Sequence[Episode]) -> Calibration:
+def _predicted_and_realised(policy: Policy, episodes: Sequence[Episode]) -> tuple[Array, Array, Array]:
+    """The mean, the quantiles and the return that followed, at a sample of the episodes' states."""
     gamma = policy.metadata.gamma
     returns = [episode.returns(gamma, tail) for episode, tail in zip(episodes, _tails(policy, episodes), strict=True)]
     realised = np.concatenate([values[: episode.steps] for values, episode in zip(returns, episodes, strict=True)])
@@ -80,22 +82,32 @@ def calibrate(policy: Policy, episodes: Sequence[Episode]) -> Calibration:
     kept = np.sort(np.random.default_rng(0).permutation(len(realised))[:_MOST_STATES])
     starts = np.cumsum([0, *(episode.steps for episode in episodes[:-1])])
     steps = [part - start for part, start in zip(np.split(kept, kept.searchsorted(starts[1:])), starts, strict=True)]
-    mean, quantiles = policy.own_returns(*_states(policy, episodes, steps))
-    realised = realised[kept]
+    return *policy.own_returns(*_states(policy, episodes, steps)), realised[kept]
 
-    def coverage(width: float) -> float | None:
-        if not policy.metadata.quantiles:
-            return None
-        low, high = quantile_at(quantiles, (1 - width) / 2), quantile_at(quantiles, (1 + width) / 2)
-        return float(np.mean((realised >= low) & (realised <= high)))
 
+def _coverage(quantiles: Array, realised: Array, width: float) -> float:
+    low, high = quantile_at(quantiles, (1 - width) / 2), quantile_at(quantiles, (1 + width) / 2)
+    return float(np.mean((realised >= low) & (realised <= high)))
+
+
+def best_widening(policy: Policy, episodes: Sequence[Episode]) -> float:
+    """By how much the policy's distributions should be stretched to fit episodes that they were not fitted to."""
+    _, quantiles, realised = _predicted_and_realised(policy, episodes)
+    if _coverage(quantiles, realised, 0.8) >= 0.8:
+        return 1.0
+    return min(_WIDENINGS, key=lambda factor: pinball_loss(realised[:, None] - stretched(quantiles, factor)))
+
+
+def calibrate(policy: Policy, episodes: Sequence[Episode]) -> Calibration:
+    gamma, (mean, quantiles, realised) = policy.metadata.gamma, _predicted_and_realised(policy, episodes)
+    has_quantiles = policy.metadata.quantiles > 0
     return Calibration(
-        states=len(kept),
+        states=len(realised),
         predicted_mean=float(mean.mean()),
         realised_mean=float(realised.mean()),
         bias=float(mean.mean() - realised.mean()),
-        coverage_50=coverage(0.5),
-        coverage_80=coverage(0.8),
+        coverage_50=_coverage(quantiles, realised, 0.5) if has_quantiles else None,
+        coverage_80=_coverage(quantiles, realised, 0.8) if has_quantiles else None,
         bootstrapped=any(not e.terminated and gamma ** (e.overrun + 1) > _NOTABLE_TAIL_WEIGHT for e in episodes),
     )
 

@@ -41,3 +41,16 @@ def spread(quantiles: Array) -> Array:
     deviations -= np.einsum("...i->...", deviations)[..., None] / count
     deviation: Array = np.sqrt(np.einsum("...i,...i", deviations, deviations) / count).astype(np.float32)
     return deviation
+
+
+def stretched(quantiles: Array, factor: float) -> Array:
+    """About the median, which a rare disaster does not move."""
+    median = quantiles[..., quantiles.shape[-1] // 2, None]
+    wider: Array = median + factor * (quantiles - median)
+    return wider
+
+
+def pinball_loss(errors: Array) -> float:
+    """The mean quantile loss of outcomes less locations. The true quantiles have the least."""
+    losses = errors * (midpoints(errors.shape[-1]) - (errors < 0))
+    return float(losses.sum() / max(losses.size, 1))

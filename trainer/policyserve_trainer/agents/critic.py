@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from policyserve.encoding.actions import ActionCodec, Choices
-from policyserve.policy.statistics import midpoints
+from policyserve.policy.statistics import pinball_loss, stretched
 from policyserve.schema.hyperparameters import Hyperparameters
 from policyserve.schema.spaces import Array
 from policyserve_trainer.agents.conservatism import add_penalty_gradient
@@ -122,15 +122,25 @@ class Critic(Stateful):
         weights = self.by_head(self.network.online.layers[-1].weight)
         weights -= strength * self.network.learning_rate * (weights - weights.mean(axis=1, keepdims=True))
 
+    def shift(self, amount: float) -> None:
+        """Raise every prediction by this many of `units.unit`."""
+        for copy in self.network.copies:
+            copy.layers[-1].bias[:] += amount / self.units.scale
+
+    def widen(self, factor: float) -> None:
+        """Stretch every distribution about its median."""
+        for array in self.network.average.layers[-1]:
+            quantiles = self.by_head(array)[..., : self.quantiles]
+            quantiles[:] = stretched(quantiles, factor)
+
     def error(self, held_out: HeldOut) -> float:
         """The squared error of the mean plus the mean quantile loss, in standard deviations of those returns."""
         predictions, heads = self._run(self.network.online, held_out.x, held_out.actions)
         shift, scale = self.units.in_own_units()
         predicted = shift + scale * _of_heads(predictions, heads).astype(np.float64)
         errors = (held_out.returns[:, None] - predicted) / (held_out.returns.std() or 1)
-        below = errors[:, : self.quantiles]
-        pinball = below * (midpoints(self.quantiles) - (below < 0))
-        return float(np.square(errors[:, self.mean_from :].mean(axis=1)).mean() + pinball.sum() / max(pinball.size, 1))
+        mean_square = float(np.square(errors[:, self.mean_from :].mean(axis=1)).mean())
+        return mean_square + pinball_loss(errors[:, : self.quantiles])
 
     def _run(self, network: Mlp, x: Array, actions: Array) -> tuple[Array, Array]:
         """The predictions by head, and the head that each action selects."""

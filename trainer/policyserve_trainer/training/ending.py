@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from policyserve.encoding.actions import Choices
 from policyserve.encoding.episodes import Episode
-from policyserve.policy.calibration import calibrate
+from policyserve.policy.calibration import best_widening, calibrate
 from policyserve.policy.file import Checkpoint, Policy
 from policyserve.schema.reports import Mean
 from policyserve_trainer.agents.agent import Agent
@@ -49,8 +49,12 @@ def settle(
     effort: Effort,
     paired_test: PairedTest | None = None,
     played: Sequence[Episode] = (),
+    play_unseen: Callable[[Policy], list[Episode]] | None = None,
 ) -> Settled:
-    """`most_steps` is what it may gather from the environment, beside the episodes that the agent has `played`."""
+    """`most_steps` is what it may gather from the environment, beside the episodes that the agent has `played`.
+
+    A fit to few episodes takes their luck for the rule, and the episodes of `play_unseen` show by how much.
+    """
     with run.doing("settling"):
         policy = run.export(agent)
         replay, own_steps = run.source.settling_replay(policy, run.step, most_steps, effort.steps, played)
@@ -65,7 +69,13 @@ def settle(
                 return Settled(improved, candidate, scores)
     with run.doing("settling"):
         critic = settler.evaluate(policy, effort, run.source.held_out(agent), own_steps)
-        return Settled(agent, run.export(agent, critic, replay), None)
+        policy = run.export(agent, critic, replay)
+    if play_unseen and (unseen := play_unseen(policy)):
+        with run.doing("settling"):
+            if (factor := best_widening(policy, unseen)) > 1:
+                critic.widen(factor)
+                policy = run.export(agent, critic, replay)
+    return Settled(agent, policy, None)
 
 
 def _improves(run: Run) -> bool:

@@ -17,7 +17,7 @@ from policyserve_trainer.agents.agent import Agent, copy_weights
 from policyserve_trainer.agents.critic import Critic, HeldOut
 from policyserve_trainer.agents.factory import Factory
 from policyserve_trainer.agents.qrdqn import greedy, quantile_loss
-from policyserve_trainer.agents.replay import EXPLORED, LAST, Replay
+from policyserve_trainer.agents.replay import EXPLORED, LAST, Batch, Replay
 from policyserve_trainer.control import CheckIn
 
 _BATCH, _UPDATES_PER_CHECK = 256, 25
@@ -47,6 +47,8 @@ _MOST_SUMMED_STEPS, _SUMS_PER_HORIZON = 16, 3
 _FOCUS_AT_A_STOP, _FOCUS_PER_SHARE_OF_STEPS = 0.75, 4
 # They hold only a few episodes, whose own returns a longer fit would give with too little spread.
 _MOST_FOCUSED_UPDATES = 1200
+# The last part of a fit is left to even out what a shift of all values did to the few that were right already.
+_UPDATES_PER_SHIFT, _SHIFTING_UNTIL, _STEPS_PER_SHIFT, _SHIFT_FROM_STANDARD_ERRORS = 50, 0.7, 1024, 3
 
 _MOST_STEPS, _MOST_PIXELS, _MOST_PIXELS_AT_A_STOP = 150_000, 2**28, 2**23
 
@@ -152,7 +154,7 @@ class Settler:
         self, choose: Chooser, rounds: int, effort: Effort, held_out: HeldOut | None = None, own_steps: int = 0
     ) -> None:
         """`choose` is asked again at the start of each round."""
-        critic, features, replay = self._critic, self._features, self._replay
+        critic, replay = self._critic, self._replay
         focus = min(_FOCUS_PER_SHARE_OF_STEPS * own_steps / replay.size, effort.focus)
         among = np.where(np.arange(_BATCH) < int(focus * _BATCH), own_steps, replay.size)
         least_error, best, started, followed = math.inf, critic.state(), time.monotonic(), 0
@@ -164,10 +166,10 @@ class Settler:
                 next_actions, followed = self._follow(choose), int(progress * rounds) + 1
             # Plain quantile regression never stops jittering, so the step size has to end at zero.
             critic.network.anneal(progress)
-            batch = replay.sample(self._rng, _BATCH, self._n_step, self._config.gamma, among)
-            r, d = critic.rewards_and_discounts(batch)
-            y = r + d * critic.target(features(batch.next_observations), next_actions.take(batch.last_steps, 0))
-            critic.fit(features(batch.observations), batch.actions, y)
+            if effort.seconds < math.inf and progress < _SHIFTING_UNTIL and (update + 1) % _UPDATES_PER_SHIFT == 0:
+                self._shift(next_actions, np.resize(among, _STEPS_PER_SHIFT))
+            batch, y = self._sample(next_actions, among)
+            critic.fit(self._features(batch.observations), batch.actions, y)
             critic.move_target()
             if critic.heads > 1 and update % _UPDATES_PER_PULL == 0:
                 critic.pull_heads_together(_PULL * _UPDATES_PER_PULL)
@@ -175,6 +177,23 @@ class Settler:
                 least_error, best = error, copy.deepcopy(critic.state())
         if held_out and critic.error(held_out) > least_error:
             critic.restore(best)
+
+    def _sample(self, next_actions: Array, among: Array) -> tuple[Batch, Array]:
+        """A batch and its targets."""
+        batch = self._replay.sample(self._rng, len(among), self._n_step, self._config.gamma, among)
+        r, d = self._critic.rewards_and_discounts(batch)
+        following = self._features(batch.next_observations), next_actions.take(batch.last_steps, 0)
+        return batch, r + d * self._critic.target(*following)
+
+    def _shift(self, next_actions: Array, among: Array) -> None:
+        """An error that all values share shrinks only by the discount at each backup, and a stop has time for few.
+
+        So this takes the whole series in one step (Bertsekas's rank-one correction of value iteration).
+        """
+        critic, (batch, y) = self._critic, self._sample(next_actions, among)
+        errors = (y - critic.target(self._features(batch.observations), batch.actions))[:, critic.mean_from :].mean(1)
+        if abs(errors.mean()) > _SHIFT_FROM_STANDARD_ERRORS * errors.std() / math.sqrt(len(errors)):
+            critic.shift(errors.mean() / max(1 - batch.discounts.mean(), 1 / self._horizon))
 
     def _follow(self, choose: Chooser) -> Array:
         """Gives the action that follows each step, and flags the steps that left it, where n-step returns must stop."""

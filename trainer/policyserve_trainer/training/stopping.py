@@ -3,33 +3,36 @@
 import contextlib
 import math
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 
 from policyserve.encoding.episodes import Episode
 from policyserve.policy.file import Checkpoint, Policy
 from policyserve.schema.reports import Mean
-from policyserve_trainer.agents.agent import Agent, copy_weights
+from policyserve_trainer.agents.agent import copy_weights
 from policyserve_trainer.control import Interrupted
 from policyserve_trainer.environments.rollouts import overrun_for
 from policyserve_trainer.logs.source import ExperienceSource
 from policyserve_trainer.training.contenders import Contender
-from policyserve_trainer.training.ending import PairedTest, Settled, paired_scores, settle
+from policyserve_trainer.training.ending import paired_scores, settle
 from policyserve_trainer.training.evaluation import Allowance, scores_of
 from policyserve_trainer.training.events import Outcome
 from policyserve_trainer.training.run import Run
 from policyserve_trainer.training.settling import Effort
 
 _EVALUATION_SECONDS, _SETTLING_SECONDS, _PAIRED_SECONDS = 10.0, 4.0, 1.0
-_GATHERING_SECONDS = 1.5
+_GATHERING_SECONDS, _UNSEEN_SECONDS = 1.5, 0.6
 _TEST_SECONDS, _UNSETTLED_TEST_SECONDS = 1.0, 0.4
 
 
 def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
     """Register the present policy, and then settle and test the best one."""
     policy, judging, settles = run.export(run.agent), run.judging, run.settles and run.updates > 0
+    # Each part has a clock of its own, so the stop's deadline need not end it.
+    run.control.allow(math.inf)
+    effort = Effort.after(run.updates, run.agent, run.factory, _SETTLING_SECONDS)
     if judging is None:
         assert isinstance(run.source, ExperienceSource)
-        policy = _settle(run, run.agent).policy if settles else policy
+        policy = settle(run, run.agent, 0, effort).policy if settles else policy
         yield run.checkpoint(run.agent, policy, [], [], estimate=run.source.unfinished_estimate())
         return Outcome(finished=False)
     budget, evaluator, agent = judging.budget, judging.evaluator, run.agent
@@ -53,10 +56,16 @@ def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
         finally:
             run.control.allow(math.inf)
 
+    def play_unseen(settled: Policy) -> list[Episode]:
+        seeds, most = run.factory.generator("widening", run.step), (end - budget.used) // 4
+        return _within(run, _UNSEEN_SECONDS, evaluator.test(settled, seeds, Allowance(enough / 2, most), 0))
+
     # Training's steps are mostly those of earlier policies, and say little of where this one goes.
     gathered = int(min(enough, (end - budget.used) / 3, pace * _GATHERING_SECONDS))
     agent, policy, changed = (
-        _settle(run, agent, gathered, paired_test, best.played) if settles else (agent, run.export(agent), None)
+        settle(run, agent, gathered, effort, paired_test, best.played, play_unseen)
+        if settles
+        else (agent, run.export(agent), None)
     )
     seeds, allowance = run.factory.generator("test", run.step), Allowance(enough, (end - budget.used) // 2)
     episodes = evaluator.test(policy, seeds, allowance, overrun_for(run.factory.config.gamma) * settles)
@@ -69,19 +78,11 @@ def keep_work(run: Run) -> Generator[Checkpoint, None, Outcome]:
     return Outcome(finished=False, test_return=test_return)
 
 
-def _settle(
-    run: Run, agent: Agent, most_steps: int = 0, paired_test: PairedTest | None = None, played: Sequence[Episode] = ()
-) -> Settled:
-    """The clock ends it, so the stop's deadline need not."""
-    run.control.allow(math.inf)
-    effort = Effort.after(run.updates, agent, run.factory, _SETTLING_SECONDS)
-    return settle(run, agent, most_steps, effort, paired_test, played)
-
-
 def _within(run: Run, seconds: float, episodes: Iterator[Episode]) -> list[Episode]:
     run.control.allow(seconds)
     played: list[Episode] = []
     with run.doing("evaluating"), contextlib.suppress(Interrupted):
         for episode in episodes:
             played.append(episode)
+    run.control.allow(math.inf)
     return played
