@@ -6,7 +6,7 @@ BENCHMARKS := serving same_work time_to_policy learning ablation distributions i
 	hard_tasks pictures canaries live_shop decisions other_environments scale interfaces dashboard faults chart
 
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
-SLOW_TESTS := tests/test_docs.py tests/trainer/jobs/test_cluster.py tests/trainer/jobs/test_recovery.py
+SLOW_TESTS := tests/test_docs.py tests/test_released.py tests/trainer/jobs tests/api/http/test_proxy.py tests/api/live/test_crashes.py
 
 .PHONY: run test test-slow test-bounds lint bench pins
 
