@@ -30,13 +30,8 @@ SEPSIS_STEPS, SEPSIS_SEEDS = 100_000, range(10, 13)
 def install():
     """Beside the project's environment, not into it."""
     if not PACKAGES.exists():
-        pins = (
-            "--constraint",
-            ROOT / "constraints.txt",
-            "--requirement",
-            GLUE.with_name("requirements-environments.txt"),
-        )
-        subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--target", PACKAGES, *pins], check=True)
+        options = ("--no-deps", "--target", PACKAGES, "--requirement", GLUE.with_name("requirements-environments.txt"))
+        subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", *options], check=True)
     sys.path.append(str(PACKAGES))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (os.environ.get("PYTHONPATH"), str(PACKAGES))))
     for module in (*ENVIRONMENTS, f"benchmarks.peers.{GLUE.stem}"):
