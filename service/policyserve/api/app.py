@@ -63,8 +63,7 @@ def create_app(service: Service) -> ASGIApp:
         version=version("policyserve"),
         # Relative to the document, so that /docs calls the right address under a proxy's path prefix.
         servers=[{"url": "./"}],
-        docs_url=None,
-        redoc_url=None,
+        docs=None,
         lifespan=lifespan,
         exception_handlers=dict.fromkeys(
             (Exception, PolicyServeError, RequestValidationError, HTTPException), _error_reply
