@@ -16,6 +16,7 @@ from policyserve.encoding.history import History
 from policyserve.encoding.masks import MaskCodec, find_observed_mask
 from policyserve.encoding.observations import Feeds, ObservationCodec
 from policyserve.errors import Conflict
+from policyserve.policy.halves import CANDIDATE, Halves
 from policyserve.policy.runtime import open_session
 from policyserve.schema.labels import Labels, Spaces
 from policyserve.schema.reports import Estimate, Evaluation, Standing
@@ -115,23 +116,23 @@ class Policy(Signature):
                 raise Conflict(f"the policy file has format {described_format}: upgrade policyserve to read it")
             super().__init__(PolicyMetadata.model_validate_json(described))
             # ONNX Runtime runs a whole graph whichever output is asked for, so acting gets a graph without the critic.
-            inputs = [value.name for value in model.graph.input if value.name != "candidate_action"]
-            self._acting = self._open(Extractor(model).extract_model(inputs, ["action"]).SerializeToString())
+            inputs = [value.name for value in model.graph.input if value.name != CANDIDATE]
+            acting = Extractor(model).extract_model(inputs, ["action"]).SerializeToString()
+            # An imported graph runs just as it did in its trial.
+            self._convolves = bool(self.observations.pictures) and not self.metadata.imported
+            self._acting = open_session(acting, self._convolves)
         except Conflict:
             raise
         except Exception as error:
             raise Conflict(f"the policy file is damaged or is not a policyserve policy ({error!r:.200})") from error
         self._outputs = [value.name for value in model.graph.output if value.name != "next_memory"]
 
-    def _open(self, model: bytes) -> Any:
-        """An imported graph runs just as it did in its trial."""
-        return open_session(model, convolves=bool(self.observations.pictures) and not self.metadata.imported)
-
-    def _whole(self) -> Any:
-        """Opened on first use. Two threads may both do so, and each gets a sound session."""
+    def _opened(self) -> Any:
+        """All outputs are opened on first use. Two threads may both do so, and each gets a sound session."""
         held = self._file_or_session
         if isinstance(held, bytes):
-            held = self._file_or_session = self._open(held)
+            held = open_session(held, self._convolves) if self.masks else Halves(held, self._outputs, self._convolves)
+            self._file_or_session = held
         return held
 
     def act(self, feeds: Feeds) -> Array:
@@ -139,24 +140,26 @@ class Policy(Signature):
         return actions
 
     def predict(self, feeds: Feeds) -> Prediction:
-        outputs = dict(zip(self._outputs, self._whole().run(self._outputs, feeds), strict=True))
-        quantiles = outputs.get("quantiles", outputs["mean"][:, :, None])
-        # np.sort is several times quicker than the graph's TopK.
-        return Prediction(
-            outputs["action"], outputs["mean"], np.sort(quantiles), outputs.get("supported"), outputs.get("familiar")
-        )
+        return self._prediction(self._opened().run(self._outputs, feeds))
 
     def judge(self, feeds: Feeds, candidates: Array) -> Prediction:
         """`candidates` holds continuous actions, (batch, judged, *shape), and the result has a head for each."""
         batch, judged = candidates.shape[:2]
-        repeated = {name: array.repeat(judged, axis=0) for name, array in feeds.items()}
-        found = self.predict(repeated | {"candidate_action": candidates.reshape(-1, *candidates.shape[2:])})
+        found = self._prediction(self._opened().run(self._outputs, feeds, candidates))
         return Prediction(
             found.action[::judged],
             found.mean.reshape(batch, judged),
             found.quantiles.reshape(batch, judged, -1),
             None if found.supported is None else found.supported.reshape(batch, judged),
-            None if found.familiar is None else found.familiar[::judged],
+            found.familiar,
+        )
+
+    def _prediction(self, arrays: list[Array]) -> Prediction:
+        outputs = dict(zip(self._outputs, arrays, strict=True))
+        quantiles = outputs.get("quantiles", outputs["mean"][:, :, None])
+        # np.sort is several times quicker than the graph's TopK.
+        return Prediction(
+            outputs["action"], outputs["mean"], np.sort(quantiles), outputs.get("supported"), outputs.get("familiar")
         )
 
     def feeds(self, rows: Array, masks: Array | None) -> Feeds:

@@ -1,18 +1,19 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
 
+from policyserve.policy.runtime import open_session
 from policyserve_trainer.agents.coverage import Coverage
 from policyserve_trainer.networks.encoders import CLIP
-from policyserve_trainer.training.loop import train
 from tests.support.autograd import mean_of, mlp, parameters
 from tests.support.service import QUICK
-from tests.support.training import build
+from tests.support.training import train
 
 
 def trained(env, **spec):
-    run = build(env, steps=400, hyperparameters=QUICK | {"hidden_sizes": [24, 40], "settle": False}, **spec).run
-    list(train(run))
+    run = train(env, steps=400, hyperparameters=QUICK | {"hidden_sizes": [24, 40], "settle": False}, **spec).run
     return run.factory, run.agent, run.source.replay, run.export(run.agent)
 
 
@@ -78,3 +79,31 @@ def test_a_row_has_the_same_bits_in_any_batch(env):
             feeds = policy.feeds(rows[part], None)
             assert np.array_equal(policy.act(feeds), whole.action[part])
             assert all(np.array_equal(a, b[part]) for a, b in zip(policy.predict(feeds)[:3], whole[:3], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("env", "spec", "judged"),
+    [
+        ("Wide-v0", {"env_kwargs": {"inputs": 3, "outputs": 2}, "preset": "paper"}, 3),
+        ("Wide-v0", {"env_kwargs": {"inputs": 4096, "outputs": 2}}, 2000),
+        ("Spot-v0", {"env_kwargs": {"continuous": True, "mixed": True, "layout": "large"}, "history": 2}, 2000),
+    ],
+)
+def test_candidates_get_the_whole_files_answers_without_a_copy_of_the_observation_for_each(env, spec, judged):
+    run = train(env, steps=40, hyperparameters=QUICK | {"settle": False}, evaluation={"episodes": 1}, **spec).run
+    policy, rows, rng = run.export(run.agent), run.source.replay.observed(np.arange(3)), np.random.default_rng(0)
+    feeds, shape = policy.feeds(rows, None), (len(rows), judged, *policy.actions.leaf.shape)
+    candidates = rng.uniform(0, 1, shape).astype(np.float32)
+    tracemalloc.start()
+    found = policy.judge(feeds, candidates)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 30e6 and np.ptp(found.mean, axis=1).min() > 0
+    whole = open_session(policy.file)
+    for column in (0, judged // 2, judged - 1):
+        action, mean, familiar = whole.run(
+            ["action", "mean", "familiar"], feeds | {"candidate_action": candidates[:, column]}
+        )
+        np.testing.assert_allclose(found.mean[:, column], mean[:, 0], rtol=1e-5)
+        np.testing.assert_allclose(found.action, action, atol=1e-5)
+        assert np.array_equal(found.familiar, familiar)
