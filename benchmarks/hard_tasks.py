@@ -16,17 +16,22 @@ BODIES, SEEDS = ("Hopper-v5", "Walker2d-v5", "HalfCheetah-v5", "Ant-v5", "Humano
 HIDDEN = {"CartPoleWithoutSpeeds-v0": 475, "PendulumWithoutSpeed-v0": -250, "LatePendulum-v0": -250}
 
 
+def _train_bodies(service, seeds):
+    """Settling would leave DDPG's actor as it is."""
+    spec = {"steps": 100_000, "hyperparameters": {"settle": False}}
+    return train_all(service, [spec | {"env": env, "seed": seed} for seed in seeds for env in BODIES])
+
+
 def bodies():
     with busy_service() as service:
-        for seed in SEEDS:
-            for job in train_all(service, [{"env": env, "seed": seed, "steps": 100_000} for env in BODIES]):
-                yield {name: job[name] for name in ("env", "seed", "test_return", "train_seconds")}
+        for job in _train_bodies(service, SEEDS):
+            yield {name: job[name] for name in ("env", "seed", "test_return", "train_seconds")}
 
 
 def long_bodies():
     """Each job of 100,000 steps is resumed, so that both scores are from one run."""
     with busy_service() as service:
-        for job in train_all(service, [{"env": env, "seed": 1, "steps": 100_000} for env in BODIES]):
+        for job in _train_bodies(service, [1]):
             service.post(f"/v1/jobs/{job['id']}/resume", {"steps": 300_000})
             longer = ended(service, job["id"])
             yield {"env": job["env"], "test_return": job["test_return"], "at_300,000": longer["test_return"]}
