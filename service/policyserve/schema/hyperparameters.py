@@ -1,6 +1,7 @@
 """Every hyperparameter, declared once: its range, its meaning, and its value in each preset."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
@@ -85,6 +86,11 @@ def _body_n_step(job: Context, _: object) -> int:
     return 1 if job.action_size >= 8 else 3
 
 
+def _by_joints(fewer: float, twelve_or_more: float) -> Callable[[Context, object], float]:
+    """A body with that many joints learns too slowly without bolder values, and one with fewer does worse with them."""
+    return lambda job, _: twelve_or_more if job.action_size >= 12 else fewer
+
+
 def _paper_layers(job: Context, _: object) -> list[int]:
     """For pictures, the encoder ends in the paper's one dense layer."""
     return [] if job.picture_side else [256, 256]
@@ -141,7 +147,9 @@ class Hyperparameters(Value):
     ]
     """Environment steps per update."""
     n_step: Annotated[int, Field(ge=1, le=1000), Presets({"qrdqn": 5, "ddpg": 3}, paper=1, body=_body_n_step, grid=2)]
-    tau: Annotated[float, Field(gt=0, le=1), Presets(0.02, paper={"qrdqn": 1.0, "ddpg": 0.001}, body=0.01)]
+    tau: Annotated[
+        float, Field(gt=0, le=1), Presets(0.02, paper={"qrdqn": 1.0, "ddpg": 0.001}, body=_by_joints(0.01, 0.02))
+    ]
     """How far target networks move at each of their updates."""
     target_every: Annotated[Count, Presets(1, paper={"qrdqn": 10_000 // 4})]
     """Updates between moves of the target networks."""
@@ -181,7 +189,7 @@ class Hyperparameters(Value):
     """Train two critics, and take each target from the one that expects less."""
     target_noise: Annotated[_Weight, Presets(0.0, body=0.2, earlier=0.0, only="ddpg")] = 0.0
     """The standard deviation of the noise on a target's action, which keeps the actor off a critic's narrow peaks."""
-    actor_learning_rate: Annotated[_Rate, Presets(1e-3, paper=1e-4, body=3e-4, only="ddpg")] = 0.0
+    actor_learning_rate: Annotated[_Rate, Presets(1e-3, paper=1e-4, body=_by_joints(3e-4, 1e-3), only="ddpg")] = 0.0
     actor_every: Annotated[Count, Presets(1, body=2, earlier=1, only="ddpg")] = 1
     """Updates of the critic for each one of the actor."""
     actor_layer_norm: Annotated[bool, Presets(False, body=True, earlier=False, only="ddpg", architecture=True)] = False
@@ -189,7 +197,7 @@ class Hyperparameters(Value):
     """Keeps the actor out of the flat ends of tanh."""
     restraint: Annotated[_Weight, Presets(0.0, body=4.0, earlier=0.0, only="ddpg")] = 0.0
     """How much that penalty grows where the reward charges for large actions."""
-    noise: Annotated[_Weight, Presets(0.15, paper=0.2, only="ddpg")] = 0.0
+    noise: Annotated[_Weight, Presets(0.15, paper=0.2, body=_by_joints(0.15, 0.3), only="ddpg")] = 0.0
     """The standard deviation of the noise, on actions scaled to [-1, 1]."""
     noise_reversion: Annotated[Share, Presets(1.0, paper=0.15, only="ddpg")] = 1.0
     """Ornstein-Uhlenbeck theta. At 1 the noise is Gaussian."""
